@@ -1,0 +1,1 @@
+"""Hydra groups: what differs from the defaults in the settings dataclasses."""

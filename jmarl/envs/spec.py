@@ -1,0 +1,87 @@
+"""What an environment declares about itself: agents, sizes and actions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One choice per agent. Actions are int32 [agent]; `legal` is [agent, width]."""
+
+    sizes: tuple[int, ...]  # choices of each agent
+
+    @property
+    def width(self) -> int:
+        return max(self.sizes)
+
+    @property
+    def components(self) -> tuple[int, ...]:
+        return (self.width,)
+
+
+@dataclass(frozen=True)
+class MultiDiscrete:
+    """Several choices per agent. Actions are int32 [agent, component].
+
+    `legal` is [agent, width], the components side by side.
+    """
+
+    components: tuple[int, ...]  # choices in each component
+
+    @property
+    def width(self) -> int:
+        return sum(self.components)
+
+
+@dataclass(frozen=True)
+class Continuous:
+    """Actions are float32 [agent, width]; `legal` marks the dimensions that an agent has."""
+
+    sizes: tuple[int, ...]  # dimensions of each agent
+    low: float | tuple[float, ...] = -1.0  # one bound, or one per dimension
+    high: float | tuple[float, ...] = 1.0
+
+    @property
+    def width(self) -> int:
+        return max(self.sizes)
+
+
+ActionSpace = Discrete | MultiDiscrete | Continuous
+
+
+def size_mask(sizes: tuple[int, ...]) -> np.ndarray:
+    """[agent, max size], true for the entries that are not padding."""
+    return np.arange(max(sizes)) < np.array(sizes)[:, None]
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """Static facts about an environment."""
+
+    agents: tuple[str, ...]
+    obs_size: int  # features per agent; smaller observations are padded with zeros
+    actions: ActionSpace
+    max_steps: int  # the longest episode, in real steps
+    state_size: int | None = None  # None: the global state is all observations side by side
+    state_scale: tuple[float, ...] | None = None  # per state feature; networks divide by it
+    fixed_length: bool = False  # every episode lasts exactly `max_steps`
+    shared_reward: bool = False  # every agent gets the team's reward, so it counts once
+    teams: tuple[str, ...] | None = None  # each agent's team, where teams oppose each other
+    has_wins: bool = False
+    grid_shape: tuple[int, int, int] | None = None  # the features as (height, width, channel)
+    obs_bounds: tuple[float, float] = (-np.inf, np.inf)
+    version: str = "1"  # changes whenever dynamics or features do
+
+    @property
+    def num_agents(self) -> int:
+        return len(self.agents)
+
+    @property
+    def cooperative(self) -> bool:
+        return self.teams is None or len(set(self.teams)) == 1
+
+    def team_reward(self, reward: Array) -> Array:
+        """[..., agent] -> [...]: the sum over agents, or the shared reward counted once."""
+        return reward[..., 0] if self.shared_reward else reward.sum(-1)
