@@ -1,0 +1,64 @@
+"""Cooperative navigation: cover every landmark without colliding."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.mpe.readout import Signal
+from jmarl.envs.mpe.world import (
+    NUM_MOVES,
+    ActionKind,
+    Body,
+    ParticleEnv,
+    World,
+    action_space,
+    least,
+    squared_distances,
+    total,
+)
+from jmarl.errors import require
+
+AGENT = Body(radius=0.15, colour="tab:blue", acceleration=5.0)
+LANDMARK = Body(radius=0.05, colour="black")
+
+
+class Spread(ParticleEnv):
+    """An agent pays `local_ratio` per collision, and the rest per distance left uncovered."""
+
+    def __init__(
+        self,
+        num_agents: int = 3,
+        num_landmarks: int | None = None,
+        local_ratio: float = 0.5,
+        max_steps: int = 25,
+        actions: ActionKind = "discrete",
+    ) -> None:
+        num_landmarks = num_agents if num_landmarks is None else num_landmarks
+        require(num_agents >= 1, f"num_agents must be at least 1, not {num_agents}.")
+        require(num_landmarks >= 1, f"num_landmarks must be at least 1, not {num_landmarks}.")
+        require(0 <= local_ratio <= 1, f"local_ratio must be between 0 and 1, not {local_ratio}.")
+        self.local_ratio = local_ratio
+        super().__init__(
+            {f"agent_{i}": AGENT for i in range(num_agents)},
+            [LANDMARK] * num_landmarks,
+            action_space(actions, (NUM_MOVES,) * num_agents),
+            max_steps,
+            num_solid=num_agents,
+        )
+
+    def features(self, agent: int, fields: dict[str, Signal]) -> list[Signal]:
+        pos = fields["pos"]
+        offsets = pos.relative_to(pos[agent])
+        return [
+            fields["vel"][agent],
+            pos[agent],
+            offsets[self.num_agents :],
+            offsets[: self.num_agents].without(agent),
+            Signal.zeros(2 * (self.num_agents - 1)),  # the others' messages, in a silent task
+        ]
+
+    def reward(self, world: World) -> Array:
+        agents, landmarks = world.pos[: self.num_agents], world.pos[self.num_agents :]
+        uncovered = total(jnp.sqrt(least(squared_distances(agents, landmarks))))
+        touching = squared_distances(agents, agents) < (2 * AGENT.radius) ** 2
+        collisions = total(touching.astype(jnp.float32)) - 1  # each agent touches itself
+        return -self.local_ratio * collisions - (1 - self.local_ratio) * uncovered
