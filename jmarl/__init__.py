@@ -1,1 +1,23 @@
 """Multi-agent reinforcement learning in JAX."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that `import jmarl` is quick and touches no device.
+_HOMES = {
+    "train": "jmarl.runs.api",
+    "resume": "jmarl.runs.api",
+    "evaluate": "jmarl.runs.api",
+    "load_params": "jmarl.runs.api",
+    "render": "jmarl.runs.render",
+    "make_env": "jmarl.envs",
+    "check_env": "jmarl.envs",
+    "UsageError": "jmarl.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jmarl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -79,6 +79,10 @@ class EnvSpec:
         return len(self.agents)
 
     @property
+    def global_state_size(self) -> int:
+        return self.state_size or self.num_agents * self.obs_size
+
+    @property
     def cooperative(self) -> bool:
         return self.teams is None or len(set(self.teams)) == 1
 

@@ -1,0 +1,1 @@
+"""Pure loops: rollouts, evaluation, and the iterations that training repeats."""

@@ -1,0 +1,54 @@
+"""IQL (Tan, 1993): every agent does Q-learning, with the others as part of its environment.
+
+In a team each learns from the team's reward; among opponents, from its own.
+
+    python baselines/iql.py env=mpe/spread seeds=8
+"""
+
+from typing import Any
+
+from jax import Array
+
+from jmarl.envs import Env
+from jmarl.loops.actors import components_of, epsilon_greedy_actor
+from jmarl.loops.off_policy import td_learning
+from jmarl.loops.trainer import Trainer
+from jmarl.networks.agents import AgentNetwork
+from jmarl.settings import QSettings, settings
+from jmarl.updates.batch import Batch
+from jmarl.updates.learner import Params
+from jmarl.updates.q_learning import independent, td_errors, td_loss
+
+
+@settings
+class Settings(QSettings):
+    """Exploration, replay, targets and the agents' network are set in `QSettings`."""
+
+
+def build(s: Settings, env: Env) -> Trainer:
+    spec = env.spec
+    agents = AgentNetwork(s, spec)
+
+    def init_params(key: Array) -> Params:
+        return {"agents": agents.init(key)}
+
+    def loss(params: Params, target: Params, batch: Batch, weight: Array | None) -> Any:
+        errors = td_errors(
+            agents.unroll(params["agents"], batch),
+            agents.unroll(target["agents"], batch),
+            batch,
+            mix=independent,
+            gamma=s.gamma,
+            td_lambda=s.td_lambda,
+            double_q=s.double_q,
+            components=components_of(spec),
+        )
+        return td_loss(errors, batch.valid, weight, s.huber_delta), errors
+
+    return td_learning(env, epsilon_greedy_actor(agents, spec, s), s, init_params, loss)
+
+
+if __name__ == "__main__":
+    from jmarl.cli import run_baseline
+
+    run_baseline(__file__)

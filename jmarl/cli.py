@@ -1,0 +1,163 @@
+"""Multi-agent reinforcement learning in JAX.
+
+  jmarl train algo=qmix env=mpe/spread [seeds=8] [steps=1e6] [out=runs/a] [algo.lr=1e-3] ...
+  jmarl train experiment=NAME [overrides]
+  jmarl train --multirun algo=vdn,qmix env=mpe/spread
+  jmarl resume RUN
+  jmarl eval RUN [episodes=512]
+  jmarl render RUN [seed=0] [episodes=1] [out=FILE.gif]
+  jmarl list
+
+`jmarl train algo=qmix env=mpe/spread --help` prints every setting with its value.
+"""
+
+# Each command imports what it needs, so that help and mistakes answer at once.
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jmarl.errors import UsageError, require, unknown
+from jmarl.runs.interrupts import Interrupted
+
+HELP, MULTIRUN = {"-h", "--help"}, {"-m", "--multirun"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    logger = logging.getLogger("jmarl")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        describes_job = words[:1] == ["train"] and any("=" in word for word in words)
+        if not words or (HELP & set(words) and not describes_job):
+            print(__doc__)
+            return 0
+        if words[0] not in COMMANDS:
+            raise unknown("command", words[0], COMMANDS)
+        return COMMANDS[words[0]](words[1:])
+    except UsageError as error:
+        print(f"jmarl: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print(f"jmarl: {str(stop) or 'Stopped.'}", file=sys.stderr)
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+
+
+def run_baseline(file: str) -> None:
+    """`jmarl train` for the baseline in `file`, with this process's arguments."""
+    from jmarl.runs.algorithms import name_or_path
+
+    words = sys.argv[1:]
+    # An experiment names an algorithm too, but here the file is the algorithm.
+    sys.exit(main(["train", f"algo={name_or_path(file)}", *words]))
+
+
+def _train(words: list[str]) -> int:
+    import yaml
+
+    from jmarl import overrides
+
+    flags = {word for word in words if word.startswith("-")}
+    for flag in flags - HELP - MULTIRUN:
+        raise unknown("option", flag, sorted(HELP | MULTIRUN))
+    words = [word for word in words if word not in flags]
+    configs = overrides.compose(words, multirun=bool(flags & MULTIRUN))
+    if flags & HELP:
+        jobs = [_job(config)[0].as_config() for config in configs]
+        print(yaml.safe_dump_all(jobs, sort_keys=False), end="")
+        return 0
+    if not flags & MULTIRUN:
+        return _run(configs[0])
+
+    from jmarl.runs.folder import RunFolder
+    from jmarl.runs.program import Program
+
+    for number, (job, out) in enumerate(map(_job, configs)):  # a mistake in any stops them all
+        Program(job).check_memory()
+        if out is not None:
+            RunFolder(out).require_unused()
+            RunFolder(Path(out, str(number))).require_unused()
+    statuses = [0]
+    overrides.launch(words, lambda config: statuses.append(_run(config)))
+    return max(statuses)
+
+
+def _job(config: dict[str, Any]) -> tuple[Any, str | None]:
+    from jmarl.runs.job import make_job
+
+    values = dict(config)
+    out = values.pop("out", None)
+    require(out != "", "`out` is empty. Name a folder, or leave it out.")
+    return make_job(values), out
+
+
+def _run(config: dict[str, Any]) -> int:
+    job, out = _job(config)
+    from jmarl.runs.api import train_job
+
+    return _report(train_job(job, out).summary)
+
+
+def _resume(words: list[str]) -> int:
+    run, _ = _run_and_options("resume", words, ())
+    from jmarl.runs.api import resume
+
+    return _report(resume(run).summary)
+
+
+def _eval(words: list[str]) -> int:
+    run, options = _run_and_options("eval", words, ("episodes",))
+    from jmarl.runs.api import evaluate
+
+    print(json.dumps(evaluate(run, **options)))
+    return 0
+
+
+def _render(words: list[str]) -> int:
+    run, options = _run_and_options("render", words, ("seed", "episodes", "out"))
+    from jmarl.runs.render import render
+
+    print(render(run, **options))
+    return 0
+
+
+def _list(words: list[str]) -> int:
+    require(not words, "`jmarl list` takes no arguments.")
+    from jmarl.envs import env_names
+    from jmarl.overrides import experiment_names
+    from jmarl.runs.algorithms import algorithm_names
+
+    groups = {"algo": algorithm_names(), "env": env_names(), "experiment": experiment_names()}
+    for key, names in groups.items():
+        print(f"{key}=", *names, sep="\n  ")
+    return 0
+
+
+def _report(summary: dict[str, Any]) -> int:
+    """Print the summary. A run in which every seed diverged has failed."""
+    print(json.dumps(summary), flush=True)
+    return int(len(summary.get("diverged", ())) == len(summary["seeds"]))
+
+
+def _run_and_options(command: str, words: list[str], known: Sequence[str]) -> tuple[str, Any]:
+    from jmarl import overrides
+
+    require(words, f"Name the run's folder: jmarl {command} RUN.")
+    for word in words[1:]:
+        if word.partition("=")[0] not in known:
+            raise unknown(f"option of {command}", word.partition("=")[0], known)
+    return words[0], overrides.compose(words[1:])[0]
+
+
+COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "train": _train,
+    "resume": _resume,
+    "eval": _eval,
+    "render": _render,
+    "list": _list,
+}

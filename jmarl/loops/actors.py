@@ -1,0 +1,78 @@
+"""How a network's outputs become actions."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jmarl.envs.base import Observation
+from jmarl.envs.spec import ActionSpace, Continuous, EnvSpec, MultiDiscrete
+from jmarl.errors import require
+from jmarl.networks.agents import AgentNetwork
+from jmarl.settings import ValueSettings
+from jmarl.updates.choices import Components, best_legal, epsilon_greedy
+from jmarl.updates.learner import Params
+
+
+class Actor(NamedTuple):
+    """Outputs and legal masks are [..., agent, width]. Continuous actions run from -1 to 1."""
+
+    network: AgentNetwork
+    greedy: Callable[[Array, Array], Array]  # outputs, legal -> action
+    # key, leading shape -> all the randomness of a rollout, drawn before its scan
+    noise: Callable[[Array, tuple[int, ...]], Array]
+    # outputs, legal, noise, progress -> action, and its log-probability or None
+    explore: Callable[[Array, Array, Array, Array], tuple[Array, Array | None]]
+
+    def outputs(self, params: Params, memory: Any, seen: Observation, first: Array) -> Any:
+        """One step of the network for a batch of environments: the new memory and outputs."""
+        memory, outputs = self.network.apply(params, memory, seen.obs[None], first[None])
+        return memory, outputs[0]
+
+
+def components_of(spec: EnvSpec) -> Components:
+    return spec.actions.components if isinstance(spec.actions, MultiDiscrete) else None
+
+
+def to_env_action(space: ActionSpace, action: Array) -> Array:
+    """Clip a continuous action to [-1, 1] and stretch it to the environment's bounds."""
+    if not isinstance(space, Continuous):
+        return action
+    low, high = np.asarray(space.low, np.float32), np.asarray(space.high, np.float32)
+    return low + (jnp.clip(action, -1, 1) + 1) / 2 * (high - low)
+
+
+def epsilon_at(s: ValueSettings, progress: Array) -> Array:
+    fallen = jnp.where(progress < s.epsilon_decay, progress / s.epsilon_decay, 1)
+    return s.epsilon_start + fallen * (s.epsilon_end - s.epsilon_start)
+
+
+def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: ValueSettings) -> Actor:
+    require(
+        not isinstance(spec.actions, Continuous),
+        "Q-learning needs discrete actions, and this environment's are continuous. "
+        "Use its discrete form, or one of maddpg, matd3, masac, ippo and mappo.",
+    )
+    components = components_of(spec)
+
+    def explore(q: Array, legal: Array, noise: Array, progress: Array) -> tuple[Array, None]:
+        return epsilon_greedy(q, legal, noise, epsilon_at(s, progress), components), None
+
+    return Actor(
+        network,
+        greedy=lambda q, legal: best_legal(q, legal, components),
+        noise=lambda key, shape: jax.random.uniform(key, (*shape, spec.actions.width + 1)),
+        explore=explore,
+    )
+
+
+def require_one_team(spec: EnvSpec) -> None:
+    teams = ", ".join(dict.fromkeys(spec.teams or ()))
+    require(
+        spec.cooperative,
+        f"A mixer learns one team's value, and this environment has opposing teams ({teams}). "
+        "Use iql, maddpg, matd3, masac, ippo or mappo.",
+    )

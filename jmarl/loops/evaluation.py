@@ -1,0 +1,61 @@
+"""Greedy play of whole episodes."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.base import Env, Outcome, State
+from jmarl.loops.actors import Actor, to_env_action
+from jmarl.loops.trainer import repeat
+from jmarl.updates.learner import Metrics, Params
+
+PARALLEL_EPISODES = 128  # more are played in turn, so memory is bounded
+
+
+class Play(NamedTuple):
+    states: State
+    memory: Any
+    time: Array
+
+
+def begin(env: Env, actor: Actor, key: Array, count: int) -> Play:
+    return Play(env.initial_batch(key, count), actor.network.initial_memory(count), jnp.int32(0))
+
+
+def greedy_step(
+    env: Env, actor: Actor, params: Params, play: Play, key: Array
+) -> tuple[Play, Outcome]:
+    seen = env.observe_batch(play.states)
+    first = jnp.full(len(seen.obs), play.time == 0)
+    memory, outputs = actor.outputs(params, play.memory, seen, first)
+    action = to_env_action(env.spec.actions, actor.greedy(outputs, seen.legal))
+    states, outcome = env.advance_batch(key, play.states, action)
+    return Play(states, memory, play.time + 1), outcome
+
+
+def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) -> Metrics:
+    """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins"."""
+
+    def block(index: Array, _: None) -> tuple[None, Metrics]:
+        keys = jax.random.split(jax.random.fold_in(key, index), env.spec.max_steps + 1)
+        wanted = index * PARALLEL_EPISODES + jnp.arange(PARALLEL_EPISODES) < episodes
+
+        def step(carry: Any) -> Any:
+            play, running, returns, won = carry
+            play, outcome = greedy_step(env, actor, params, play, keys[play.time])
+            returns += jnp.where(running[:, None], outcome.reward, 0)
+            won |= running & outcome.won
+            return play, running & ~(outcome.terminated | outcome.truncated), returns, won
+
+        def unfinished(carry: Any) -> Array:
+            return carry[1].any() & (carry[0].time < env.spec.max_steps)
+
+        play = begin(env, actor, keys[-1], PARALLEL_EPISODES)
+        returns = jnp.zeros((PARALLEL_EPISODES, env.spec.num_agents))
+        start = play, wanted, returns, jnp.zeros_like(wanted)
+        _, _, returns, won = jax.lax.while_loop(unfinished, step, start)
+        return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
+
+    return repeat(block, None, 0, -(-episodes // PARALLEL_EPISODES))[1]

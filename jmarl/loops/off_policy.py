@@ -1,0 +1,109 @@
+"""The iteration of replay-based algorithms: collect, store, then sample and update."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.base import Env
+from jmarl.errors import require
+from jmarl.loops.actors import Actor
+from jmarl.loops.rollout import Players, Rollout
+from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
+from jmarl.replay.buffer import Buffer
+from jmarl.replay.ring import Ring
+from jmarl.settings import OffPolicySettings
+from jmarl.updates.batch import Batch, split_sequences
+from jmarl.updates.learner import (
+    Learner,
+    Metrics,
+    Params,
+    gradient_step,
+    make_optimizer,
+    move_target,
+)
+
+# learner, batch, importance weights, clock -> learner, metrics, TD errors [T, batch, ...]
+Update = Callable[[Any, Batch, Array | None, Clock], tuple[Any, Metrics, Array]]
+# params, target params, batch, importance weights -> loss, TD errors
+TDLoss = Callable[[Params, Params, Batch, Array | None], tuple[Array, Array]]
+
+
+def off_policy(
+    env: Env,
+    actor: Actor,
+    s: OffPolicySettings,
+    init_learner: Callable[[Array], Any],
+    update: Update,
+) -> Trainer:
+    rollout = Rollout(env, actor, s)
+    length, steps = s.sequence_length or rollout.steps, s.num_envs * rollout.steps
+    require(
+        rollout.steps % length == 0,
+        f"algo.sequence_length={length} must divide the {rollout.steps} steps of a rollout "
+        "(algo.rollout_steps).",
+    )
+    require(
+        s.replay_steps >= steps,
+        f"algo.replay_steps={s.replay_steps} cannot hold one rollout of {steps} steps "
+        "(algo.num_envs × algo.rollout_steps).",
+    )
+    buffer = Buffer(Ring(s.replay_steps // steps, steps // length), s.replay == "prioritised")
+
+    def collect(learner: Any, players: Players, key: Array, progress: Any) -> Any:
+        params = acting_params(learner)
+        players, batch, metrics = rollout.collect(params, players, key, progress, length)
+        return players, split_sequences(batch, length), metrics
+
+    def init(key: Array) -> TrainState:
+        learner, players = init_learner(key), rollout.init()
+        items = jax.eval_shape(collect, learner, players, key, 0.0)[1]
+        return TrainState(learner, players, buffer.init(items))
+
+    def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
+        play_key, learn_key = jax.random.split(clock.key)
+        players, items, played = collect(state.learner, state.players, play_key, clock.progress)
+        stored = buffer.add(state.buffer, items, clock.count)
+        beta = s.priority_beta + (1 - s.priority_beta) * clock.progress
+
+        def learn(count: Array, carry: Any) -> tuple[Any, Metrics]:
+            learner, current = carry[0], stored._replace(priorities=carry[1])
+            sample_key, key = jax.random.split(jax.random.fold_in(learn_key, count))
+            sample = buffer.sample(current, sample_key, clock.count + 1, s.batch_size, beta)
+            now = Clock(key, count, clock.progress)
+            learner, metrics, errors = update(learner, sample.batch, sample.weight, now)
+            current = buffer.reprioritise(current, sample, errors, s.priority_alpha)
+            return (learner, current.priorities), counted(metrics)
+
+        warm = clock.count - jnp.maximum(s.warmup_steps - 1, 0) // steps  # iterations since then
+        start, stop = jnp.maximum(warm, 0) * s.updates, (warm + 1) * s.updates
+        (learner, tree), learned = repeat(learn, (state.learner, stored.priorities), start, stop)
+        return TrainState(learner, players, stored._replace(priorities=tree)), played | learned
+
+    return Trainer(env, actor, init, iterate, rollout.real_steps)
+
+
+def td_learning(
+    env: Env,
+    actor: Actor,
+    s: OffPolicySettings,
+    init_params: Callable[[Array], Params],
+    loss: TDLoss,
+) -> Trainer:
+    """Off-policy learning with one loss: a gradient step, then the targets follow."""
+
+    def init_learner(key: Array) -> Learner:
+        params = init_params(key)
+        return Learner(params, make_optimizer(s).init(params), target=params)
+
+    def update(learner: Learner, batch: Batch, weight: Array | None, clock: Clock) -> Any:
+        learner, value, errors = gradient_step(
+            learner,
+            lambda params: loss(params, learner.target, batch, weight),
+            make_optimizer(s, clock.progress),
+        )
+        return move_target(learner, s.tau, clock.count, s.target_period), {"loss": value}, errors
+
+    return off_policy(env, actor, s, init_learner, update)

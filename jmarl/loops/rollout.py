@@ -1,0 +1,157 @@
+"""Collect experience from a batch of environments that restart by themselves."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.base import Env, Observation, Outcome, State
+from jmarl.loops.actors import Actor, to_env_action
+from jmarl.settings import OnlineSettings
+from jmarl.updates.batch import Batch
+from jmarl.updates.learner import Metrics, Params
+
+LONGEST_DEFAULT_ROLLOUT = 50
+
+
+class Players(NamedTuple):
+    """The environments and the agents' memory, between rollouts."""
+
+    states: State
+    memory: Any  # [env, agent, ...]
+    first: Array  # bool [env]; the state starts an episode
+    over: Array  # bool [env]; the state is a final one, and a reset comes next
+    returns: Array  # [env, agent]; of the episodes under way
+
+
+@dataclass(frozen=True)
+class Rollout:
+    env: Env
+    actor: Actor
+    s: OnlineSettings
+
+    @property
+    def steps(self) -> int:
+        return self.s.rollout_steps or min(self.env.spec.max_steps, LONGEST_DEFAULT_ROLLOUT)
+
+    @property
+    def lockstep(self) -> bool:
+        """Whether episodes end only between rollouts, so that the scan needs no resets."""
+        return self.env.spec.fixed_length and self.env.spec.max_steps % self.steps == 0
+
+    @property
+    def real_steps(self) -> float:
+        """Per rollout, at least: a timeout inside one spends a row on the final observation."""
+        longest = self.env.spec.max_steps
+        no_gaps = self.lockstep or not self.s.bootstrap_timeouts
+        return self.s.num_envs * self.steps * (1 if no_gaps else longest / (longest + 1))
+
+    def init(self) -> Players:
+        envs = self.s.num_envs
+        states = jax.eval_shape(lambda: self.env.initial_batch(jax.random.key(0), envs))
+        return Players(
+            states=jax.tree.map(jnp.zeros_like, states),  # `over`, so the first rollout resets
+            memory=self.actor.network.initial_memory(envs),
+            first=jnp.ones(envs, bool),
+            over=jnp.ones(envs, bool),
+            returns=jnp.zeros((envs, self.env.spec.num_agents)),
+        )
+
+    def collect(
+        self, params: Params, players: Players, key: Array, progress: Array, memory_every: int = 0
+    ) -> tuple[Players, Batch, Metrics]:
+        """Play `steps` steps. The batch keeps the memory at its start, or every `memory_every`."""
+        env, actor, envs = self.env, self.actor, self.s.num_envs
+        # Random numbers cost a kernel each, so all are drawn before the scan.
+        keys = jax.random.split(key, 2 * self.steps + 2)
+        noise = actor.noise(keys[0], (self.steps, envs, env.spec.num_agents))
+        step_keys, reset_keys = keys[1 : self.steps + 1], keys[self.steps + 1 :]
+        reset_keys = reset_keys[:1] if self.lockstep else reset_keys
+        fresh = jax.vmap(lambda key: env.initial_batch(key, envs))(reset_keys)
+        spare = None if self.lockstep else jax.tree.map(lambda x: x[1:], fresh)
+        keep_memory = 0 < memory_every < self.steps
+
+        def step(carry: tuple[Players, Observation], drawn: Any) -> Any:
+            (now, seen), (key, noise, spare) = carry, drawn
+            memory, outputs = actor.outputs(params, now.memory, seen, now.first)
+            action, log_prob = actor.explore(outputs, seen.legal, noise, progress)
+            played = to_env_action(env.spec.actions, action)
+            states, outcome = env.advance_batch(key, now.states, played)
+            after, outcome = self._restart(now._replace(states=states), outcome, spare)
+            row = self._stored(seen), now.first, action, log_prob, outcome, ~now.over
+            carry = after._replace(memory=memory), env.observe_batch(after.states)
+            return carry, (*row, now.memory if keep_memory else None)
+
+        start = players._replace(
+            states=env.select_batch(
+                players.over, jax.tree.map(lambda x: x[0], fresh), players.states
+            ),
+            first=players.first | players.over,
+            over=jnp.zeros_like(players.over),
+        )
+        carry = start, env.observe_batch(start.states)
+        (end, last), rows = jax.lax.scan(step, carry, (step_keys, noise, spare))
+        seen, first, action, log_prob, outcome, valid, memory = rows
+        seen, first = jax.tree.map(
+            lambda x, y: jnp.concatenate([x, y[None]]),
+            (seen, first),
+            (self._stored(last), end.first),
+        )
+        if keep_memory:
+            memory = jax.tree.map(lambda x: x[::memory_every], memory)
+        else:
+            memory = jax.tree.map(lambda x: x[None], start.memory)
+        batch = Batch(
+            **seen._asdict(),
+            first=first,
+            action=action,
+            reward=self._learning_reward(outcome.reward),
+            terminated=outcome.terminated,
+            truncated=outcome.truncated,
+            valid=valid,
+            memory=memory,
+            log_prob=log_prob,
+        )
+        returns, metrics = _finished_episodes(players.returns, outcome, valid)
+        return end._replace(returns=returns), batch, metrics
+
+    def _restart(self, players: Players, outcome: Outcome, spare: State) -> tuple[Players, Outcome]:
+        """Reset after a termination at once, and after a truncation one step later."""
+        if not self.s.bootstrap_timeouts:
+            ended = outcome.terminated | outcome.truncated
+            outcome = outcome._replace(terminated=ended, truncated=jnp.zeros_like(ended))
+        if self.lockstep:
+            over = outcome.terminated | outcome.truncated
+            return players._replace(first=jnp.zeros_like(over), over=over), outcome
+        outcome = jax.tree.map(lambda x: jnp.where(players.over, 0, x.T).T.astype(x.dtype), outcome)
+        first = players.over | outcome.terminated
+        states = self.env.select_batch(first, spare, players.states)
+        return players._replace(states=states, first=first, over=outcome.truncated), outcome
+
+    def _stored(self, seen: Observation) -> Observation:
+        """With bfloat16 products the networks round their inputs anyway, so keep only that."""
+        obs, state = jax.tree.map(lambda x: x.astype(self.s.precision), (seen.obs, seen.state))
+        return seen._replace(obs=obs, state=state)
+
+    def _learning_reward(self, reward: Array) -> Array:
+        spec = self.env.spec
+        scaled = reward * self.s.reward_scale
+        return spec.team_reward(scaled)[..., None] if spec.cooperative else scaled
+
+
+def _finished_episodes(returns: Array, outcome: Outcome, valid: Array) -> tuple[Array, Metrics]:
+    """The returns [env, agent] still under way, and sums over the episodes that ended."""
+    ended = outcome.terminated | outcome.truncated  # [time, env]
+    time = jnp.arange(len(ended))[:, None]
+    last_end = jnp.where(ended, time, -1).max(0)
+    closed, any_closed = (time <= last_end)[..., None], (last_end >= 0)[:, None]
+    finished = jnp.where(any_closed, returns, 0) + jnp.where(closed, outcome.reward, 0).sum(0)
+    under_way = jnp.where(any_closed, 0, returns) + jnp.where(closed, 0, outcome.reward).sum(0)
+    return under_way, {
+        "steps": valid.sum(),
+        "episodes": ended.sum(),
+        "returns": finished.sum(0),
+        "wins": outcome.won.sum(),
+    }

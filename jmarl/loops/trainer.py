@@ -1,0 +1,72 @@
+"""What a baseline builds and a run drives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.base import Env
+from jmarl.loops.actors import Actor
+from jmarl.loops.rollout import Players
+from jmarl.updates.learner import Learner, Metrics
+
+
+class Clock(NamedTuple):
+    """When an iteration or an update happens. Only `key` differs between seeds."""
+
+    key: Array
+    count: Array  # how many came before
+    progress: Array  # through the run, from 0 to 1
+
+
+class TrainState(NamedTuple):
+    learner: Any  # a Learner, or a pytree of them
+    players: Players
+    buffer: Any = None
+
+
+class Trainer(NamedTuple):
+    env: Env
+    actor: Actor
+    init: Callable[[Array], TrainState]
+    # One rollout and its updates. The metrics are sums; see `rollout.collect` and `repeat`.
+    iterate: Callable[[TrainState, Clock], tuple[TrainState, Metrics]]
+    steps_per_iteration: float  # real environment steps, at least
+
+    def run(self, state: TrainState, key: Array, start: Any, stop: Any, total: Any) -> Any:
+        """Iterations `start` to `stop` of `total`. Returns the state and the summed metrics.
+
+        Each iteration's key comes from its number, so how a run is cut up does not change it.
+        """
+
+        def iterate(count: Array, state: TrainState) -> tuple[TrainState, Metrics]:
+            return self.iterate(state, Clock(jax.random.fold_in(key, count), count, count / total))
+
+        return repeat(iterate, state, start, stop)
+
+
+def repeat(
+    step: Callable[[Array, Any], tuple[Any, Metrics]], state: Any, start: Any, stop: Any
+) -> Any:
+    """Run `step(index, state)` for a traced number of indices, and sum its metrics."""
+    step = jax.jit(step)  # so that finding the metrics' shapes and the loop share one trace
+    start = jnp.asarray(start, jnp.int32)
+    totals = jax.tree.map(jnp.zeros_like, step.eval_shape(start, state)[1])  # type: ignore[attr-defined]
+
+    def body(index: Array, carry: tuple[Any, Metrics]) -> tuple[Any, Metrics]:
+        state, metrics = step(index, carry[0])
+        return state, jax.tree.map(jnp.add, carry[1], metrics)
+
+    return jax.lax.fori_loop(start, jnp.asarray(stop, jnp.int32), body, (state, totals))
+
+
+def counted(metrics: Metrics) -> Metrics:
+    """One update's metrics, ready to be summed and later divided by `updates`."""
+    return {f"mean/{name}": value for name, value in metrics.items()} | {"updates": jnp.int32(1)}
+
+
+def acting_params(learner: Any) -> Any:
+    """The parameters that act: `params["agents"]` of the learner, or of its "actor" part."""
+    return (learner if isinstance(learner, Learner) else learner["actor"]).params["agents"]

@@ -1,0 +1,69 @@
+"""One torso for a team, with shared or per-agent parameters."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jmarl.envs.spec import EnvSpec
+from jmarl.errors import require
+from jmarl.networks.torsos import TORSOS
+from jmarl.settings import NetworkSettings
+from jmarl.updates.batch import Batch
+from jmarl.updates.learner import Params
+
+
+class AgentNetwork:
+    """Maps each agent's observations to `outputs` numbers; by default, one per action."""
+
+    def __init__(
+        self, s: NetworkSettings, spec: EnvSpec, outputs: int | None = None, gain: float = 1.0
+    ) -> None:
+        require(
+            s.encoder != "cnn" or spec.grid_shape,
+            "algo.encoder=cnn needs grid observations, and this environment's are vectors.",
+        )
+        grid_shape = None if s.encoder == "dense" else spec.grid_shape
+        self.torso = TORSOS[s.torso](s, outputs or spec.actions.width, gain, grid_shape)
+        self.num_agents, self.shared = spec.num_agents, s.share_parameters
+        self.id_size = spec.num_agents if self.shared and s.agent_id else 0
+        self.features = spec.obs_size + self.id_size
+
+    def init(self, key: Array) -> Params:
+        def one(key: Array) -> Params:
+            memory = self.torso.initial_memory(1, self.features)
+            x, first = jnp.zeros((1, 1, self.features)), jnp.ones((1, 1), bool)
+            return self.torso.init(key, memory, x, first)["params"]
+
+        return one(key) if self.shared else jax.vmap(one)(jax.random.split(key, self.num_agents))
+
+    def initial_memory(self, batch: int) -> Any:
+        """A pytree of [batch, agent, ...]."""
+        memory = self.torso.initial_memory(batch * self.num_agents, self.features)
+        return jax.tree.map(lambda x: x.reshape(batch, self.num_agents, *x.shape[1:]), memory)
+
+    def apply(self, params: Params, memory: Any, obs: Array, first: Array) -> tuple[Any, Array]:
+        """obs [time, batch, agent, feature] and first [time, batch] -> the memory after them
+        and outputs [time, batch, agent, output]."""
+        variables = {"params": params}
+        if not self.shared:
+            each = jax.vmap(self.torso.apply, in_axes=(0, 1, 2, None), out_axes=(1, 2))
+            return each(variables, memory, obs, first)
+        steps, batch, agents = obs.shape[:3]
+        if self.id_size:
+            ids = jnp.broadcast_to(jnp.eye(agents, dtype=obs.dtype), (steps, batch, agents, agents))
+            obs = jnp.concatenate([obs, ids], -1)
+        result: Any = self.torso.apply(
+            variables,
+            jax.tree.map(lambda x: x.reshape(batch * agents, *x.shape[2:]), memory),
+            obs.reshape(steps, batch * agents, -1),
+            jnp.repeat(first, agents, axis=1),
+        )
+        memory = jax.tree.map(lambda x: x.reshape(batch, agents, *x.shape[1:]), result[0])
+        return memory, result[1].reshape(steps, batch, agents, -1)
+
+    def unroll(self, params: Params, batch: Batch) -> Array:
+        """Outputs for every row of `batch`, from the memory that the actor had."""
+        memory = jax.tree.map(lambda x: x[0].astype(jnp.float32), batch.memory)
+        return self.apply(params, memory, batch.obs, batch.first)[1]

@@ -1,0 +1,95 @@
+"""Dense and convolutional layers, in float32 or with bfloat16 products."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+RELU_GAIN = math.sqrt(2)
+
+
+def _contract(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    axes = (((a_axis,), (b_axis,)), ((), ()))
+    return jax.lax.dot_general(a, b, axes, preferred_element_type=jnp.float32)
+
+
+@jax.custom_vjp
+def bfloat16_matmul(x: Array, kernel: Array) -> Array:
+    """float32 [row, in] @ [in, out], with the inputs rounded to bfloat16 and float32 sums.
+
+    Plain autodiff would multiply the float32 cotangent at float32 speed and then round the
+    gradient; this rounds the cotangent and keeps the gradient.
+    """
+    return _contract(x, kernel, 1, 0)
+
+
+def _matmul_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _contract(x, kernel, 1, 0), (x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16))
+
+
+def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, kernel = saved
+    return _contract(grad, kernel, 1, 1), _contract(x, grad, 0, 0)
+
+
+bfloat16_matmul.defvjp(_matmul_forward, _matmul_backward)
+
+
+class Dense(nn.Module):
+    """[..., in] -> float32 [..., features], orthogonally initialised."""
+
+    features: int
+    precision: str = "float32"
+    gain: ArrayLike = 1.0
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (x.shape[-1], self.features)
+        kernel = self.param("kernel", _orthogonal, shape, self.gain)
+        matmul = bfloat16_matmul if self.precision == "bfloat16" else jnp.matmul
+        y = matmul(x.reshape(-1, shape[0]).astype(jnp.float32), kernel)
+        if self.use_bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,))
+        return y.reshape(*x.shape[:-1], self.features)
+
+
+def _orthogonal(key: Array, shape: tuple[int, int], gain: Any) -> Array:
+    return nn.initializers.orthogonal()(key, shape) * gain
+
+
+class Stack(nn.Module):
+    """`layers` times dense, optional layer norm, activation: [..., in] -> [..., size]."""
+
+    size: int
+    layers: int
+    activation: str = "relu"
+    layer_norm: bool = False
+    precision: str = "float32"
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for _ in range(self.layers):
+            x = Dense(self.size, self.precision, RELU_GAIN)(x)
+            x = getattr(nn, self.activation)(nn.LayerNorm()(x) if self.layer_norm else x)
+        return x
+
+
+class GridEncoder(nn.Module):
+    """A small CNN over the features that form a grid; any after them pass through."""
+
+    grid_shape: tuple[int, int, int]  # height, width, channel
+    channels: int = 16
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        cells = math.prod(self.grid_shape)
+        grid = x[..., :cells].reshape(-1, *self.grid_shape).astype(jnp.float32)
+        for window in (1, 3, 3):
+            grid = nn.relu(nn.Conv(self.channels, (window, window))(grid))
+        return jnp.concatenate([grid.reshape(*x.shape[:-1], -1), x[..., cells:]], -1)

@@ -1,0 +1,88 @@
+"""From `key=value` words to checked jobs, through Hydra."""
+
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from jmarl.errors import UsageError, require, unknown
+
+CONFIGS = Path(str(files("jmarl.configs")))
+TEXT_KEYS = ("out", "algo.name")  # paths may hold anything that Hydra's grammar reserves
+
+
+def experiment_names() -> list[str]:
+    return sorted(path.stem for path in (CONFIGS / "experiment").glob("*.yaml"))
+
+
+def to_hydra(word: str, multirun: bool = False) -> str:
+    """Hydra's form of an override. The settings check keys, so Hydra may add any."""
+    key, equals, value = word.partition("=")
+    require(equals and key, f"Expected key=value, not {word!r}.")
+    if key.lstrip("+").startswith("hydra") or key == "experiment":
+        return word
+    key = key.lstrip("+")
+    key = f"{key}.name" if key in ("algo", "env") else key
+    swept = multirun and key == "algo.name" and "," in value
+    if key in TEXT_KEYS and not swept:
+        value = "'" + value.replace("${", "\\${").replace("'", "\\'") + "'"
+    return f"++{key}={value}"
+
+
+def compose(words: Sequence[str], multirun: bool = False) -> list[dict[str, Any]]:
+    """The configuration of every job that `words` describe."""
+    choices = [_choices(word, multirun) for word in words]
+    try:
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            jobs = itertools.product(*choices)
+            return [_plain(hydra.compose("config", list(overrides))) for overrides in jobs]
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UsageError(str(error).strip().partition("\n")[0]) from None
+
+
+def launch(words: Sequence[str], task: Callable[[dict[str, Any]], None]) -> None:
+    """Run `task` for each job of a multirun, with Hydra's sweeper and launcher."""
+
+    @hydra.main(str(CONFIGS), "config", version_base="1.3")
+    def job(config: DictConfig) -> None:
+        task(_plain(config) | {"out": HydraConfig.get().runtime.output_dir})
+
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
+    argv, sys.argv = sys.argv, ["jmarl", "--multirun", *quiet, *(to_hydra(w, True) for w in words)]
+    try:
+        job()
+    finally:
+        sys.argv = argv
+
+
+def _choices(word: str, multirun: bool) -> list[str]:
+    """One override for each value that `word` sweeps over."""
+    line = to_hydra(word, multirun)
+    try:
+        (override,) = OverridesParser.create().parse_overrides([line])
+    except HydraException:
+        raise UsageError(f"Cannot read {word!r}. Quote a value with special characters.") from None
+    lines = [line]
+    if override.is_sweep_override():
+        require(multirun, f"{word!r} has several values. Add --multirun to run each.")
+        require(override.is_discrete_sweep(), f"{word!r} must list its values.")
+        lines = [f"{override.get_key_element()}={v}" for v in override.sweep_string_iterator()]
+    if override.key_or_group == "experiment":
+        for name in (line.partition("=")[2] for line in lines):
+            if name not in experiment_names():
+                raise unknown("experiment", name, experiment_names())
+    return lines
+
+
+def _plain(config: DictConfig) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(config, resolve=True)
+    return values

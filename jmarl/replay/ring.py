@@ -1,0 +1,53 @@
+"""A ring of whole items, sampled uniformly.
+
+An item is a complete sequence, so no sample can join the newest steps to the oldest. Items go in
+and come out time first, [time, item, ...], and lie in the ring item first.
+
+The caller counts the writes. That count is the same for every seed, so it stays outside the
+state: under `vmap` a write is then one in-place block copy instead of a scatter.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Ring:
+    blocks: int  # writes before it wraps
+    block_size: int  # items per write
+
+    @property
+    def capacity(self) -> int:
+        return self.blocks * self.block_size
+
+    def init(self, items: Any) -> Any:
+        """Empty storage for items shaped like these."""
+        return jax.tree.map(
+            lambda x: jnp.zeros((self.capacity, x.shape[0], *x.shape[2:]), x.dtype), items
+        )
+
+    def start(self, writes: ArrayLike) -> Array:
+        """The first slot of the write that follows `writes` earlier ones."""
+        return jnp.asarray(writes) % self.blocks * self.block_size
+
+    def write(self, storage: Any, items: Any, writes: ArrayLike) -> Any:
+        def put(stored: Array, new: Array) -> Array:
+            new = new.swapaxes(0, 1)
+            return jax.lax.dynamic_update_slice_in_dim(stored, new, self.start(writes), 0)
+
+        return jax.tree.map(put, storage, items)
+
+    def read(self, storage: Any, slots: Array) -> Any:
+        return jax.tree.map(
+            lambda x: x.at[slots].get(mode="promise_in_bounds").swapaxes(0, 1), storage
+        )
+
+    def uniform_slots(self, key: Array, writes: ArrayLike, count: int) -> Array:
+        """int32 [count], drawn with replacement from the slots written so far."""
+        filled = jnp.minimum(writes, self.blocks) * self.block_size
+        return jax.random.randint(key, (count,), 0, filled)

@@ -1,0 +1,101 @@
+"""Train, resume and evaluate from Python. The command line calls these too."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jmarl.envs import Env
+from jmarl.errors import UsageError, require
+from jmarl.loops.trainer import acting_params
+from jmarl.runs import checkpoints
+from jmarl.runs.folder import RunFolder
+from jmarl.runs.job import CUSTOM_PREFIX, Job, make_job
+from jmarl.runs.program import Program
+from jmarl.runs.scores import Figures, episode_figures
+from jmarl.runs.training import Position, Training
+from jmarl.settings import Size
+from jmarl.settings.schema import checked
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    path: Path  # the run folder
+    summary: dict[str, Any]  # as in its summary.json
+
+
+def train(
+    algo: PathLike,
+    env: str | Env,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    env_options: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    quiet: bool = False,
+    **run: Any,
+) -> Result:
+    """Train `algo`, a name or a baseline file, on `env`, a name or an `Env`.
+
+    `settings` and `env_options` are the command line's `algo.…` and `env.…`. The other keywords
+    are those of `RunSettings`, such as `seeds` and `steps`.
+    """
+    own_env = env if isinstance(env, Env) else None
+    require(own_env or isinstance(env, str), f"env must be a name or a jmarl Env, not {env!r}.")
+    require(not (own_env and env_options), "env_options apply only to a named environment.")
+    env_name = f"{CUSTOM_PREFIX}{type(env).__name__}" if own_env else env
+    config = {
+        "algo": {**(settings or {}), "name": os.fspath(algo)},
+        "env": {**(env_options or {}), "name": env_name},
+    }
+    return train_job(make_job(config | run, own_env), out, quiet)
+
+
+def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
+    folder, program = RunFolder.for_job(job, out), Program(job)
+    program.check_memory()
+    with folder.locked():
+        folder.require_unused()  # again, now that nobody else can start here
+        folder.write_job(job)
+        return Result(folder.path, Training(program, folder, quiet).run())
+
+
+def resume(run: PathLike, *, env: Env | None = None, quiet: bool = False) -> Result:
+    """Continue a run to its end. One that trained on an `Env` object needs it again."""
+    folder = RunFolder(run)
+    job = folder.read_job(env)
+    if folder.summary.exists():
+        return Result(folder.path, json.loads(folder.summary.read_bytes()))
+    program = Program(job)
+    program.check_memory()
+    with folder.locked():
+        return Result(folder.path, Training(program, folder, quiet).run())
+
+
+def evaluate(run: PathLike, episodes: int | None = None, *, env: Env | None = None) -> Figures:
+    """Greedy scores of the run's latest checkpoint, one per seed."""
+    episodes = checked("episodes", episodes, Size | None)
+    program, learner, position = open_run(run, env)
+    job = program.job
+    program.compile("evaluate")
+    sums = program.evaluate(program.place(learner), episodes or job.run.eval_episodes)
+    return episode_figures(job.env.spec, sums, position.failed(job.seeds))
+
+
+def load_params(run: PathLike, *, env: Env | None = None) -> Any:
+    """The acting networks' parameters at the latest checkpoint, as NumPy arrays [seed, ...]."""
+    return acting_params(open_run(run, env)[1])
+
+
+def open_run(run: PathLike, env: Env | None = None) -> tuple[Program, Any, Position]:
+    """A run's program, its learner as NumPy arrays [seed, ...], and how far it has come."""
+    folder = RunFolder(run)
+    program = Program(folder.read_job(env))
+    saved = checkpoints.latest(folder.checkpoints)
+    if saved is None:
+        raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
+    learner = checkpoints.read_part(saved, "learner", program.shapes.learner)
+    return program, learner, Position(**checkpoints.read_position(saved))

@@ -1,0 +1,65 @@
+"""Where seeds run, and whether they fit there."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+from jax.sharding import Mesh
+
+from jmarl.errors import require
+
+SEED_AXIS = "seed"
+
+
+def enable_compilation_cache() -> None:
+    """Keep compiled programs on disk, unless the user has set JAX's cache up already."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "jmarl" / "jax"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def split_cpu(seeds: int) -> None:
+    """Present the CPU as several devices, if JAX has not started and nobody chose a number.
+
+    These networks' kernels are too small to spread over cores; whole seeds spread perfectly.
+    """
+    chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
+    if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(RuntimeError):  # JAX has started
+        jax.config.update("jax_num_cpu_devices", _largest_divisor(seeds, 4 * (cores or 1)))
+
+
+def seed_mesh(seeds: int) -> Mesh:
+    """As many local devices as share `seeds` evenly."""
+    devices = jax.local_devices()
+    return Mesh(np.array(devices[: _largest_divisor(seeds, len(devices))]), (SEED_AXIS,))
+
+
+def size_in_bytes(shapes: Any) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
+
+
+def require_memory(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
+    """Refuse `needed` bytes, summed over the mesh, if its devices have less free."""
+    stats = mesh.devices.flat[0].memory_stats()
+    if stats and "bytes_limit" in stats:
+        free = (stats["bytes_limit"] - stats["bytes_in_use"]) * mesh.size
+    else:
+        free = psutil.virtual_memory().available
+    require(
+        needed <= 0.9 * free,
+        f"{what} would take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. "
+        f"Lower {remedy}.",
+    )
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)

@@ -1,0 +1,124 @@
+"""The files of a run."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+import warnings
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from jmarl.envs import Env
+from jmarl.errors import UsageError, require
+from jmarl.runs.algorithms import is_file
+from jmarl.runs.job import Job, make_job
+
+FORMAT = 1  # of the folder and its checkpoints
+LIBRARIES = ("jmarl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "jaxmarl", "numpy")
+RUN_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "summary.json", "curve.png")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config, self.metrics, self.checkpoints, self.summary, self.curve = (
+            self.path / name for name in RUN_FILES
+        )
+        self.code = self.path / "trained_baseline.py"
+
+    @classmethod
+    def for_job(cls, job: Job, out: str | os.PathLike[str] | None) -> "RunFolder":
+        """`out`, which must not hold a run, or else an unused name under runs/."""
+        if out is None:
+            name = f"{Path(job.algo).stem}-{job.env_name.replace('/', '-')}"
+            stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+            out = f"{stem}-{os.getpid()}-{time.time_ns() % 10**9}" if Path(stem).exists() else stem
+        folder = cls(out)
+        folder.require_unused()
+        return folder
+
+    def require_unused(self) -> None:
+        require(not self.path.is_file(), f"{self.path} is a file; `out` must be a folder.")
+        require(
+            not self.config.exists(),
+            f"{self.path} already holds a run. Choose another `out`, or continue it with "
+            f"`jmarl resume {self.path}`.",
+        )
+        for name in (*RUN_FILES, self.code.name):
+            taken = self.path / name
+            require(not taken.exists(), f"A run would overwrite {taken}. Choose another `out`.")
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for this process. The system frees it if the process is killed."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_job(self, job: Job) -> None:
+        if is_file(job.algo):  # later edits to the original must not change this run
+            shutil.copyfile(job.algo, self.code)
+        versions = {"env": job.env.spec.version} | {name: version(name) for name in LIBRARIES}
+        config = {"format": FORMAT, **job.as_config(), "versions": versions}
+        _replace(self.config, yaml.safe_dump(config, sort_keys=False))
+
+    def read_job(self, env: Env | None = None) -> Job:
+        require(self.config.is_file(), f"{self.path} holds no run: it has no config.yaml.")
+        try:
+            config = yaml.safe_load(self.config.read_bytes())
+        except yaml.YAMLError as error:
+            raise UsageError(f"{self.config} is not valid YAML: {error}") from None
+        parts = ("format", "algo", "env", "versions")
+        whole = isinstance(config, dict) and all(part in config for part in parts)
+        require(whole, f"{self.config} is not a jmarl run's: it needs {', '.join(parts)}.")
+        written = config.pop("format")
+        require(
+            written == FORMAT,
+            f"{self.path} has format {written}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
+        )
+        trained_on = config.pop("versions")["env"]
+        job = make_job(config, env, self.code)
+        if trained_on != job.env.spec.version:
+            warnings.warn(
+                f"{self.path} was trained on version {trained_on} of {job.env_name}, "
+                f"and this is version {job.env.spec.version}.",
+                stacklevel=2,
+            )
+        return job
+
+    def log(self, rows: list[dict[str, Any]]) -> None:
+        with self.metrics.open("a") as file:
+            file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
+
+    def read_log(self, rows: int | None = None) -> list[dict[str, Any]]:
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        return [json.loads(line) for line in [line for line in lines if line.strip()][:rows]]
+
+    def rewind_log(self, rows: int) -> None:
+        """Drop what was logged after a checkpoint, which resuming is about to log again."""
+        _replace(self.metrics, "".join(json.dumps(row) + "\n" for row in self.read_log(rows)))
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        _replace(self.summary, json.dumps(summary, allow_nan=False) + "\n")
+
+
+def _replace(path: Path, text: str) -> None:
+    """Write all of `text` or, if killed, none of it."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)

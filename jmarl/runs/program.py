@@ -1,0 +1,150 @@
+"""A job's compiled functions, each over all of its seeds."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jmarl.loops.evaluation import evaluate
+from jmarl.loops.trainer import TrainState, acting_params
+from jmarl.runs import devices
+from jmarl.runs.job import Job
+from jmarl.updates.learner import Metrics
+
+INIT, TRAIN, EVALUATE = range(3)  # a seed's independent random streams
+
+
+class Program:
+    """Seeds, numeric hyperparameters and lengths are arguments, so changing them compiles nothing."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        devices.enable_compilation_cache()
+        devices.split_cpu(job.run.seeds)
+        self.mesh = devices.seed_mesh(job.run.seeds)
+        self.by_seed = NamedSharding(self.mesh, PartitionSpec(devices.SEED_AXIS))
+        self.settings = jax.tree.map(
+            lambda x: np.float32(x) if isinstance(x, float) else np.int32(x), job.settings
+        )
+        self.compile_s = 0.0  # tracing included
+        self._compiled: dict[str, Any] = {}
+
+    @cached_property
+    def seeds(self) -> Array:
+        return self.place(np.array(self.job.seeds, np.uint32))
+
+    @cached_property
+    def shapes(self) -> TrainState:
+        """The state of all seeds, as shapes and dtypes."""
+        began = time.perf_counter()
+        shapes = self._init.trace(self._per_seed(np.uint32), self.settings).out_info
+        self.compile_s += time.perf_counter() - began
+        return jax.tree.map(lambda x: self._per_seed(x.dtype, x.shape[1:]), shapes)
+
+    def check_memory(self) -> None:
+        s, seeds = self.job.settings, self.job.run.seeds
+        # Before any tracing, which cannot even describe absurd sizes.
+        rollout = self.job.trainer.steps_per_iteration * self.job.env.spec.num_agents
+        rollout_bytes = int(4 * seeds * rollout * (self.job.env.spec.obs_size + s.hidden_size))
+        devices.require_memory(self.mesh, rollout_bytes, "One rollout", "algo.num_envs or seeds")
+        replay, total = (devices.size_in_bytes(x) for x in (self.shapes.buffer, self.shapes))
+        if 2 * replay > total:
+            what, remedy = f"Replay for {seeds} seed(s)", "algo.replay_steps or seeds"
+        else:
+            what, remedy = "The networks", "algo.hidden_size or seeds"
+        devices.require_memory(self.mesh, total + rollout_bytes, what, remedy)
+
+    def compile(self, *names: str) -> None:
+        """Compile some of "chunk", "init" and "evaluate", each while the next is being traced."""
+        seeds, count = self._per_seed(np.uint32), np.int32(0)
+        arguments = {
+            "chunk": ((self.shapes, self._per_seed(bool)), seeds, self.settings, (count,) * 3),
+            "init": (seeds, self.settings),
+            "evaluate": (acting_params(self.shapes.learner), seeds, self.settings, count),
+        }
+        began = time.perf_counter()
+        with ThreadPoolExecutor() as pool:
+            lowered = (getattr(self, f"_{name}").lower(*arguments[name]) for name in names)
+            compiled = pool.map(lambda function: function.compile(), lowered)
+            self._compiled.update(zip(names, compiled, strict=True))
+        self.compile_s += time.perf_counter() - began
+
+    def place(self, per_seed: Any) -> Any:
+        return jax.device_put(per_seed, self.by_seed)
+
+    def init(self) -> TrainState:
+        return self._compiled["init"](self.seeds, self.settings)
+
+    def chunk(
+        self, state: TrainState, healthy: Array, start: int, stop: int
+    ) -> tuple[TrainState, Array, Metrics]:
+        """Train from iteration `start` to `stop`, in place. `healthy` is bool [seed]."""
+        span = tuple(np.int32(x) for x in (start, stop, self.job.iterations))
+        run = self._compiled["chunk"]
+        (state, healthy), metrics = run((state, healthy), self.seeds, self.settings, span)
+        return state, healthy, jax.device_get(metrics)
+
+    def evaluate(self, learner: Any, episodes: int) -> Metrics:
+        run = self._compiled["evaluate"]
+        return jax.device_get(
+            run(acting_params(learner), self.seeds, self.settings, np.int32(episodes))
+        )
+
+    @cached_property
+    def _init(self) -> Any:
+        def init(seed: Array, s: Any) -> TrainState:
+            return self.job.build(s, self.job.env).init(_stream(seed, INIT))
+
+        return jax.jit(self._over_seeds(init, per_seed=1, shared=1))
+
+    @cached_property
+    def _chunk(self) -> Any:
+        def chunk(carry: tuple[TrainState, Array], seed: Array, s: Any, span: Any) -> Any:
+            before, healthy = carry
+            trainer = self.job.build(s, self.job.env)
+            after, metrics = trainer.run(before, _stream(seed, TRAIN), *span)
+            # A seed that turns non-finite keeps its last good learner from then on.
+            losses = [value for name, value in metrics.items() if name.endswith("loss")]
+            numbers = [x.ravel() for x in jax.tree.leaves((losses, after.learner))]
+            healthy &= jnp.isfinite(jnp.concatenate(numbers)).all()
+            learner = jax.lax.cond(healthy, lambda: after.learner, lambda: before.learner)
+            return (after._replace(learner=learner), healthy), metrics
+
+        return jax.jit(self._over_seeds(chunk, per_seed=2, shared=2), donate_argnums=0)
+
+    @cached_property
+    def _evaluate(self) -> Any:
+        def play(params: Any, seed: Array, s: Any, episodes: Array) -> Metrics:
+            trainer = self.job.build(s, self.job.env)
+            return evaluate(trainer.env, trainer.actor, params, _stream(seed, EVALUATE), episodes)
+
+        return jax.jit(self._over_seeds(play, per_seed=2, shared=2))
+
+    def _over_seeds(self, one: Callable[..., Any], per_seed: int, shared: int) -> Any:
+        """Map the first `per_seed` arguments of `one` over seeds: across devices, then by vmap."""
+
+        def local(*args: Any) -> Any:
+            if self.job.run.seeds > self.mesh.size:
+                return jax.vmap(one, (0,) * per_seed + (None,) * shared)(*args)
+            # A vmap of one would still turn branches into selects and products into batched ones.
+            mine = jax.tree.map(lambda x: x[0], args[:per_seed])
+            return jax.tree.map(lambda x: x[None], one(*mine, *args[per_seed:]))
+
+        specs = (self.by_seed.spec,) * per_seed + (PartitionSpec(),) * shared
+        return jax.shard_map(
+            local, mesh=self.mesh, in_specs=specs, out_specs=self.by_seed.spec, check_vma=False
+        )
+
+    def _per_seed(self, dtype: Any, shape: tuple[int, ...] = ()) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.job.run.seeds, *shape), dtype, sharding=self.by_seed)
+
+
+def _stream(seed: Array, stream: int) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), stream)

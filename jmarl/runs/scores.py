@@ -1,0 +1,49 @@
+"""Turn the sums that compiled code returns into the figures that users read."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from jmarl.envs import EnvSpec
+
+Figures = dict[str, list[float | None]]  # one value per seed; None where there is none
+
+
+def episode_figures(
+    spec: EnvSpec, sums: Mapping[str, Any], failed: Collection[int] = ()
+) -> Figures:
+    """Means per finished episode. Seeds whose index is in `failed` get None."""
+    returns = np.asarray(sums["returns"])  # [seed, agent]
+    totals = {"return": spec.team_reward(returns)}  # type: ignore[arg-type]
+    if not spec.cooperative:
+        for team in dict.fromkeys(spec.teams or ()):
+            members = returns[:, np.array(spec.teams) == team]
+            totals[f"return/{team}"] = members.sum(-1)
+    if spec.has_wins:
+        totals["win_rate"] = sums["wins"]
+    return {name: _means(total, sums["episodes"], failed) for name, total in totals.items()}
+
+
+def update_figures(sums: Mapping[str, Any]) -> Figures:
+    """Means per update."""
+    return {
+        name.removeprefix("mean/"): _means(total, sums["updates"], ())
+        for name, total in sums.items()
+        if name.startswith("mean/")
+    }
+
+
+def mean_over_seeds(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _means(totals: Any, counts: Any, failed: Collection[int]) -> list[float | None]:
+    return [
+        float(f"{total / count:.7g}")
+        if count and math.isfinite(total) and index not in failed
+        else None
+        for index, (total, count) in enumerate(zip(totals, counts, strict=True))
+    ]

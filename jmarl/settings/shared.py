@@ -1,0 +1,93 @@
+"""Settings that several algorithms have in common. A baseline adds its own and retunes these."""
+
+from typing import Any, ClassVar, Literal
+
+from jmarl.settings.schema import (
+    Count,
+    Depth,
+    Fraction,
+    NonNegative,
+    Period,
+    Positive,
+    Rate,
+    Size,
+    Steps,
+    settings,
+)
+
+Presets = dict[str, dict[str, Any]]
+Torso = Literal["mlp", "gru"]
+Activation = Literal["relu", "tanh"]
+
+
+@settings
+class NetworkSettings:
+    torso: Torso = "mlp"
+    hidden_size: Size = 64
+    layers: Depth = 2  # dense layers; a GRU comes after them
+    head_layers: Depth = 0  # dense layers after a GRU
+    activation: Activation = "relu"
+    layer_norm: bool = False  # after every dense layer
+    encoder: Literal["auto", "dense", "cnn"] = "auto"  # auto: a CNN for grid observations
+    share_parameters: bool = True  # one network for all agents, or one each
+    agent_id: bool = True  # tell a shared network which agent it is acting for
+    precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products' inputs
+
+
+@settings
+class OnlineSettings(NetworkSettings):
+    # Values tuned for a kind of task, used where the key occurs in the environment's name.
+    presets: ClassVar[Presets] = {}
+
+    default_steps: Steps = 2_000_000  # the length of a run that gives no `steps`
+    num_envs: Size = 32  # per seed
+    rollout_steps: Size | None = None  # per iteration; None: one episode, at most 50 steps
+    gamma: Fraction = 0.9
+    reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
+    bootstrap_timeouts: bool = True  # false treats a time limit as the end of the game
+    optimizer: Literal["adam", "radam"] = "adam"
+    lr: Positive = 3e-3
+    lr_decay: Fraction = 1.0  # the share of `lr` that is gone, linearly, by the end of the run
+    adam_eps: Positive = 1e-5
+    max_grad_norm: Positive = 10.0
+
+
+@settings
+class OffPolicySettings(OnlineSettings):
+    replay: Literal["uniform", "prioritised"] = "uniform"
+    replay_steps: Size = 100_000  # capacity per seed, in environment steps
+    sequence_length: Size | None = None  # steps per item; 1: transitions; None: a whole rollout
+    batch_size: Size = 32  # items per update
+    updates: Period = 4  # per iteration, that is per num_envs × rollout_steps steps
+    warmup_steps: Count = 5_000  # collected before the first update
+    priority_alpha: Fraction = 0.6
+    priority_beta: Fraction = 0.4  # rises to 1 over the run
+    tau: Rate = 0.05  # how far targets move to the online parameters; 1 is a hard copy
+    target_period: Period = 1  # updates between those moves
+
+
+@settings
+class OnPolicySettings(OnlineSettings):
+    replay: str | None = None  # must stay unset: these algorithms learn from fresh steps only
+    epochs: Period = 4  # passes over each rollout
+    minibatches: Size = 4  # updates per pass
+
+
+@settings
+class ValueSettings:
+    """What every kind of Q-learning has."""
+
+    td_lambda: Fraction = 0.5  # 0: one-step targets
+    huber_delta: Positive | None = None  # None: squared error
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.05
+    epsilon_decay: NonNegative = 0.1  # the share of the run over which ε falls
+
+
+@settings
+class QSettings(OffPolicySettings, ValueSettings):
+    presets: ClassVar[Presets] = {
+        "smax": {"gamma": 0.99, "reward_scale": 10.0, "rollout_steps": 16},
+    }
+
+    double_q: bool = True

@@ -1,0 +1,38 @@
+"""Multi-step returns that respect termination and truncation."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jmarl.updates.batch import align
+
+
+def lambda_returns(
+    reward: Array,
+    next_value: Array,
+    terminated: Array,
+    truncated: Array,
+    gamma: ArrayLike,
+    td_lambda: ArrayLike,
+) -> Array:
+    """G[t] = reward[t] + γ ((1 − λ) next_value[t] + λ G[t + 1]), shaped like `next_value`.
+
+    All arrays are [time, ...], and the flags cover the leading axes of the values. Termination
+    drops the bootstrap. Truncation, like the end of the sequence, bootstraps fully from
+    `next_value`. Neither lets the following episode in. GAE is this minus the step's value.
+    """
+    terminated, truncated = align(terminated, next_value), align(truncated, next_value)
+    one_step = reward + gamma * jnp.where(terminated, 0, next_value)
+    if len(one_step) == 1:
+        return one_step
+    last = align(jnp.arange(len(one_step)) == len(one_step) - 1, next_value)
+    carried = jnp.where(terminated | truncated | last, 0, jnp.multiply(gamma, td_lambda))
+
+    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        own, share = step
+        total = own + share * later
+        return total, total
+
+    own = one_step - carried * next_value
+    return jax.lax.scan(back, jnp.zeros_like(own[0]), (own, carried), reverse=True)[1]
