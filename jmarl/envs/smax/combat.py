@@ -1,11 +1,18 @@
-"""Movement, shooting and collisions."""
+"""Movement, shooting and collisions.
+
+Sums and look-ups over units are written out, which the CPU backend runs far faster than reductions
+and gathers. Barriers stop it from recomputing a shared value inside each of its consumers.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.lax import optimization_barrier as materialise
+from jax.lax import optimization_barrier
 
-from jmarl.envs.smax.state import MAP_SIZE, Battle, heading, target_of
+from jmarl.envs.smax.state import FAR, MAP_SIZE, Battle, heading, target_of
 from jmarl.envs.smax.units import Units, Values
 
 TICKS_PER_STEP = 8
@@ -17,7 +24,7 @@ def fight(
 ) -> Battle:
     """Play every unit's `action` [unit, env] for one step.
 
-    No weapon reloads within a step, so one uniform `reload_draw` [unit, env] covers all its ticks.
+    No weapon fires twice in a step, so one uniform `reload_draw` [unit, env] covers all its ticks.
     """
     stride = jnp.stack(heading(action)) * units.speed * TICK
     target = target_of(action, units)
@@ -25,18 +32,16 @@ def fight(
 
     def tick(_: int, now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         position, health, cooldown = now
-        fires = (cooldown <= 0) & _can_hit(position, health, target, units)
-        victim = materialise(jnp.where(fires, target, -1))
+        victim = _victims(position, health > 0, cooldown <= 0, target, units)
         cooldown = jnp.where(victim >= 0, reload, cooldown - TICK)
-        position = jnp.where(health > 0, jnp.clip(position + stride, 0, MAP_SIZE), position)
+        moved = jnp.where(health > 0, jnp.clip(position + stride, 0, MAP_SIZE), position)
+        x, y = moved = optimization_barrier(moved)
         health = jnp.maximum(health - _damage_taken(victim, units), 0)
         if walls_cause_death:
-            x, y = position
-            health = jnp.where(
-                (jnp.minimum(x, y) <= 0) | (jnp.maximum(x, y) >= MAP_SIZE), 0, health
-            )
-        health = materialise(health)
-        return separate(position, health > 0, units.radius), health, cooldown
+            inside = (x > 0) & (x < MAP_SIZE) & (y > 0) & (y < MAP_SIZE)
+            health = jnp.where(inside, health, 0)
+        health = optimization_barrier(health)
+        return separate(moved, health > 0, units.radius), health, cooldown
 
     position, health, cooldown = jax.lax.fori_loop(
         0, TICKS_PER_STEP, tick, (battle.position, battle.health, battle.cooldown)
@@ -48,29 +53,44 @@ def fight(
 
 def separate(position: Array, alive: Array, radius: Values) -> Array:
     """Move each living unit out of each other one by half their overlap. [2, unit, env]."""
-    x, y = position = materialise(position)
-    radius = materialise(jnp.where(alive, radius, -MAP_SIZE))  # so the dead overlap nobody
-    nearness = jax.lax.rsqrt((x - x[:, None]) ** 2 + (y - y[:, None]) ** 2 + 1e-12)
-    overlap = materialise(jnp.maximum((radius + radius[:, None]) * nearness - 1, 0))
-    push = sum((position - position[:, j, None]) * overlap[j] for j in range(len(x)))
+    position, size = optimization_barrier((position, jnp.where(alive, radius, -FAR)))
+    x, y = position
+    distance = jnp.sqrt((x - x[:, None]) ** 2 + (y - y[:, None]) ** 2) + 1e-6
+    overlap = (size + size[:, None]) / distance - 1  # [other, unit, env], relative to the distance
+    overlap = optimization_barrier(jnp.where(overlap > 0, overlap, 0))
+    push = sum((position - position[:, other, None]) * overlap[other] for other in range(len(x)))
     return position + push / 2
 
 
-def _can_hit(position: Array, health: Array, target: Array, units: Units) -> Array:
-    """[unit, env]: whether a unit and its target are alive and within reach."""
-
-    def of_target(values: Array) -> Array:
-        found = values
-        for unit, value in enumerate(values):
-            found = jnp.where(target == unit, value, found)
-        return found
-
+def _victims(position: Array, alive: Array, loaded: Array, target: Array, units: Units) -> Array:
+    """[unit, env]: each unit's target if it can hit it now, or else -1."""
     x, y = position
-    within_reach = (x - of_target(x)) ** 2 + (y - of_target(y)) ** 2 < units.reach**2
-    return (target >= 0) & (health > 0) & (of_target(health) > 0) & within_reach
+    living_x = optimization_barrier(jnp.where(alive, x, FAR))
+
+    def of_team(team: slice, opponents: slice) -> Array:
+        aim_x = aim_y = jnp.float32(FAR)
+        for other in range(len(x))[opponents]:
+            aim_x = jnp.where(target[team] == other, living_x[other], aim_x)
+            aim_y = jnp.where(target[team] == other, y[other], aim_y)
+        within_reach = (x[team] - aim_x) ** 2 + (y[team] - aim_y) ** 2 < units.reach[team] ** 2
+        return jnp.where(alive[team] & loaded[team] & within_reach, target[team], -1)
+
+    return _for_both_teams(of_team, units)
 
 
 def _damage_taken(victim: Array, units: Units) -> Array:
     """[unit, env], given the unit that each unit hits, or -1."""
-    unit = jnp.arange(len(victim))[:, None]
-    return sum(jnp.where(victim[j] == unit, units.damage[j], 0) for j in range(len(victim)))
+    unit = np.arange(len(victim), dtype=np.int32)
+
+    def of_team(team: slice, opponents: slice) -> Array:
+        total = jnp.float32(0)
+        for other in range(len(victim))[opponents]:
+            total += jnp.where(victim[other] == unit[team, None], units.damage[other], 0)
+        return total
+
+    return _for_both_teams(of_team, units)
+
+
+def _for_both_teams(of_team: Callable[[slice, slice], Array], units: Units) -> Array:
+    halves = [of_team(units.allies, units.enemies), of_team(units.enemies, units.allies)]
+    return optimization_barrier(jnp.concatenate(optimization_barrier(halves)))

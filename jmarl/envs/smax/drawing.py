@@ -28,6 +28,10 @@ def draw_battle(axes: Any, battle: Battle, units: Units) -> None:
             [top, top], x - 0.5, [x + 0.5, x - 0.5 + health[unit]], ["#cccccc", "#1a9850"], zorder=3
         )
         aim = position[target[unit]]
-        if target[unit] >= 0 and np.hypot(*(aim - (x, y))) < unit_type.reach:
+        if (
+            target[unit] >= 0
+            and health[target[unit]] > 0
+            and np.hypot(*(aim - (x, y))) < unit_type.reach
+        ):
             axes.plot([x, aim[0]], [y, aim[1]], color=colour, linewidth=0.7, alpha=0.6, zorder=1)
     axes.set(xlim=(0, MAP_SIZE), ylim=(0, MAP_SIZE), aspect="equal", xticks=[], yticks=[])

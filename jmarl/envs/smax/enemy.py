@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.envs.smax.state import EAST, FIRST_ATTACK, NORTH, SOUTH, WEST, Battle
+from jmarl.envs.smax.state import EAST, FAR, FIRST_ATTACK, NORTH, SOUTH, WEST, Battle
 from jmarl.envs.smax.units import Units
 
 
@@ -20,7 +20,7 @@ def enemy_actions(
     allies = battle.position[:, units.allies][:, ::-1]
     alive = battle.health[units.allies][::-1] > 0
     dx, dy = allies[:, :, None] - own[:, None]
-    distance2 = jnp.where(alive[:, None], dx**2 + dy**2, jnp.inf)  # [ally, enemy, env]
+    distance2 = jnp.where(alive[:, None], dx**2 + dy**2, FAR)  # [ally, enemy, env]
 
     followed = _pick(distance2 < units.sight[units.enemies] ** 2, draw)
     goal = battle.destination
@@ -31,10 +31,8 @@ def enemy_actions(
         return walk
 
     reach2 = units.reach[units.enemies] ** 2
-    if attack_closest:
-        target = _closest(distance2, reach2)
-    else:
-        target = _pick(distance2 < reach2, draw)  # it walks or shoots, so one draw serves both
+    # An enemy either walks or shoots, so one draw serves both choices.
+    target = _closest(distance2, reach2) if attack_closest else _pick(distance2 < reach2, draw)
     last_target = battle.action[units.enemies] - FIRST_ATTACK
     for slot in range(units.num_allies):
         target = jnp.where((last_target == slot) & (distance2[slot] < reach2), slot, target)

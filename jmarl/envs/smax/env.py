@@ -40,22 +40,10 @@ class Smax(DenseEnv):
         allies: Sequence[str] | None = None,
         enemies: Sequence[str] | None = None,
     ) -> None:
-        for name, flag in [
-            ("see_enemy_actions", see_enemy_actions),
-            ("walls_cause_death", walls_cause_death),
-            ("enemy_shoots", enemy_shoots),
-        ]:
-            require(isinstance(flag, bool), f"{name} must be true or false, not {flag!r}.")
         if attack_mode not in ATTACK_MODES:
             raise unknown("attack_mode", attack_mode, ATTACK_MODES)
-        require(
-            isinstance(won_battle_bonus, int | float) and math.isfinite(won_battle_bonus),
-            f"won_battle_bonus must be a finite number, not {won_battle_bonus!r}.",
-        )
-        require(
-            type(max_steps) is int and max_steps > 0,
-            f"max_steps must be a positive integer, not {max_steps!r}.",
-        )
+        require(math.isfinite(won_battle_bonus), "won_battle_bonus must be finite.")
+        require(max_steps > 0, f"max_steps must be positive, not {max_steps}.")
         self.scenario = build_scenario(map_name, allies, enemies, num_allies, num_enemies)
         self.see_enemy_actions = see_enemy_actions
         self.walls_cause_death = walls_cause_death

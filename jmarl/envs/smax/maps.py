@@ -76,9 +76,7 @@ def _custom_team(
 ) -> tuple[str, ...]:
     if size is not None:
         require(listed is None, f"Give {side} or num_{side}, not both.")
-        require(
-            type(size) is int and size > 0, f"num_{side} must be a positive integer, not {size!r}."
-        )
+        require(size > 0, f"num_{side} must be positive, not {size}.")
         return tuple(islice(cycle(default), size))
     if listed is None:
         return default

@@ -57,6 +57,6 @@ def _cluster(centre: Array | np.ndarray, draw: Array) -> Array:
 
 
 def _twins(num_units: int, num_allies: int) -> np.ndarray:
-    """[unit]: for each enemy the ally that it copies, if there is one; otherwise the unit itself."""
+    """[unit]: the ally that each enemy copies, if there is one; otherwise the unit itself."""
     unit = np.arange(num_units)
     return np.where(unit < 2 * num_allies, unit % num_allies, unit)

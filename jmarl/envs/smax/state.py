@@ -8,6 +8,7 @@ from jax import Array
 from jmarl.envs.smax.units import Units
 
 MAP_SIZE = 32.0
+FAR = 1e6  # a coordinate out of every unit's sight and reach
 NORTH, EAST, SOUTH, WEST, STOP, FIRST_ATTACK = range(6)
 
 
