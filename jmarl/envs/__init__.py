@@ -1,6 +1,7 @@
 """Environments: the array interface, native tasks and the JaxMARL adapter."""
 
 from jmarl.envs.base import DenseEnv, Env, Observation, Outcome, State
+from jmarl.envs.conformance import check_env
 from jmarl.envs.registry import env_names, env_options, make_env
 from jmarl.envs.spec import ActionSpace, Continuous, Discrete, EnvSpec, MultiDiscrete
 
@@ -15,6 +16,7 @@ __all__ = [
     "Observation",
     "Outcome",
     "State",
+    "check_env",
     "env_names",
     "env_options",
     "make_env",

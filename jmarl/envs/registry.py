@@ -45,7 +45,7 @@ def _native_envs() -> dict[str, Callable[..., Env]]:
         "mpe/reference": mpe.Reference,
         "mpe/speaker_listener": mpe.SpeakerListener,
         "mpe/tag": mpe.Tag,
-        **{f"smax/{name}": partial(smax.Smax, name) for name in getattr(smax, "MAPS", ())},
+        **{f"smax/{name}": partial(smax.Smax, name) for name in smax.MAPS},
         "toy/two_step": toy.TwoStep,
         "toy/memory": toy.Memory,
         "toy/target": toy.Target,

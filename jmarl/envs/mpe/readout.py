@@ -9,13 +9,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 ZERO = 0  # the table's first row
-MAX_MATRIX_ROWS = 64  # beyond this, multiplying by a mostly empty matrix loses to a gather
 
 
 @dataclass(frozen=True)
@@ -49,12 +47,12 @@ class Readout:
         features: Callable[[int, dict[str, Signal]], list[Signal]],
     ) -> None:
         self.fields = list(shapes)
-        self.num_rows = 1
+        num_rows = 1
         signals = {}
         for name, shape in shapes.items():
-            rows = self.num_rows + np.arange(math.prod(shape)).reshape(shape)
+            rows = num_rows + np.arange(math.prod(shape)).reshape(shape)
             signals[name] = Signal(rows, np.full(shape, ZERO))
-            self.num_rows += rows.size
+            num_rows += rows.size
         pieces = [features(agent, signals) for agent in range(num_agents)]
         self.size = max(sum(piece.plus.size for piece in agent) for agent in pieces)
         self.plus = self._padded([[piece.plus for piece in agent] for agent in pieces])
@@ -68,11 +66,5 @@ class Readout:
     def __call__(self, state: Mapping[str, Array]) -> Array:
         num_envs = state[self.fields[0]].shape[-1]
         rows = [state[name].reshape(-1, num_envs) for name in self.fields]
-        if self.num_rows <= MAX_MATRIX_ROWS:
-            select = np.eye(self.num_rows, dtype=np.float32)[1:]
-            matrix = select[:, self.plus] - select[:, self.minus]
-            obs = jnp.dot(jnp.concatenate(rows).T, matrix, precision=jax.lax.Precision.HIGHEST)
-        else:
-            table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows])
-            obs = (table[self.plus] - table[self.minus]).T
-        return obs.reshape(num_envs, -1, self.size)
+        table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows])
+        return (table[self.plus] - table[self.minus]).T.reshape(num_envs, -1, self.size)

@@ -54,7 +54,8 @@ class Reference(ParticleEnv):
         if isinstance(self.spec.actions, MultiDiscrete):
             move, word = action[:, 0], action[:, 1]
         else:
-            word, move = jnp.divmod(action, NUM_MOVES)
+            word = action // NUM_MOVES
+            move = action - word * NUM_MOVES
         return direction(move), one_hot(word, self.num_words)
 
     def features(self, agent: int, fields: dict[str, Signal]) -> list[Signal]:

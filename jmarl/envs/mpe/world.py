@@ -163,12 +163,15 @@ class ParticleEnv(DenseEnv):
         from matplotlib.patches import Circle
 
         pos = np.asarray(state.pos)
-        for index, (centre, body) in enumerate(zip(pos, self.bodies, strict=True)):
-            layer = 2 if index < self.num_agents else 1
-            axes.add_patch(Circle(centre, body.radius, color=body.colour, alpha=0.7, zorder=layer))
+        discs = [
+            Circle(centre, body.radius, color=body.colour, alpha=0.7)
+            for centre, body in zip(pos, self.bodies, strict=True)
+        ]
+        for disc in reversed(discs):  # agents on top
+            axes.add_patch(disc)
         for speaker in range(self.num_speakers):
             goal, message = np.asarray(state.goal)[speaker], np.asarray(state.message)[speaker]
-            axes.patches[speaker - len(pos)].set_facecolor(GOAL_COLOURS[goal.argmax()])
+            discs[speaker].set_facecolor(GOAL_COLOURS[goal.argmax()])
             if message.any():
                 axes.text(*pos[speaker], str(message.argmax()), ha="center", va="center")
         edge = max(1.25, np.abs(pos).max() + 0.25)

@@ -1,0 +1,124 @@
+"""JaxMARL's environments behind the array interface."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jmarl.envs.base import Env, Observation, Outcome
+from jmarl.envs.jaxmarl_families import FAMILIES, family_name
+from jmarl.envs.jaxmarl_options import JAXMARL_VERSION, build, reporting_failure
+from jmarl.envs.spec import Continuous, Discrete, EnvSpec, size_mask
+
+
+class AdapterState(NamedTuple):
+    """Observations are kept because some, like Hanabi's, depend on the move just played."""
+
+    inner: Any  # JaxMARL's state
+    obs: Array  # [agent, feature]
+    world_state: Array | None  # [state feature]
+    step: Array  # int32 []
+
+
+class JaxMarlEnv(Env):
+    """The environment that JaxMARL registers as `name`, itself available as `inner`."""
+
+    def __init__(self, name: str, /, **options: Any) -> None:
+        self.inner = build(name, options)
+        self.family = family = FAMILIES[family_name(name)]
+        self.space = _action_space([self.inner.action_space(a) for a in self.inner.agents])
+        with reporting_failure(name, options):
+            key = jax.eval_shape(jax.random.key, 0)
+            # Sizes come from real observations, since declared spaces are often wrong.
+            views = jax.eval_shape(lambda key: self._views(self.inner.reset(key)[0]), key)
+            state = jax.eval_shape(self.initial, key)
+            self.spec = EnvSpec(
+                agents=tuple(map(str, self.inner.agents)),
+                obs_size=state.obs.shape[1],
+                actions=self.space,
+                state_size=None if state.world_state is None else state.world_state.size,
+                fixed_length=family.terminated is None,
+                has_wins=family.won is not None,
+                grid_shape=_grid_shape(views),
+                version=f"jaxmarl-{JAXMARL_VERSION}",
+                **family.facts(self.inner, options),
+            )
+            # Some bad options only fail in a step.
+            action: np.ndarray = np.zeros(len(self.space.sizes), np.int32)
+            if isinstance(self.space, Continuous):
+                action = np.zeros((len(action), self.space.width), np.float32)
+            jax.eval_shape(self.advance, key, state, action)
+
+    def initial(self, key: Array) -> AdapterState:
+        obs, inner = self.inner.reset(key)
+        return self._state(inner, obs, jnp.int32(0))
+
+    def advance(
+        self, key: Array, state: AdapterState, action: Array
+    ) -> tuple[AdapterState, Outcome]:
+        env, family = self.inner, self.family
+        obs, inner, reward, _, _ = env.step_env(key, state.inner, self._joint_action(action))
+        after = self._state(inner, obs, state.step + 1)
+        terminated = won = jnp.bool(False)
+        if family.terminated:
+            terminated = family.terminated(env, state.inner, action, inner)
+        if family.won:
+            won = family.won(env, inner)
+        rewards = jnp.stack([jnp.asarray(reward[agent], jnp.float32) for agent in env.agents])
+        truncated = (after.step >= self.spec.max_steps) & ~terminated
+        return after, Outcome(rewards, terminated, truncated, won)
+
+    def observe(self, state: AdapterState) -> Observation:
+        env, family = self.inner, self.family
+        legal = jnp.asarray(size_mask(self.space.sizes))
+        if family.legal and isinstance(self.space, Discrete):
+            masks = family.legal(env, state.inner)
+            legal = _stack_padded([masks[agent] for agent in env.agents]) > 0
+        alive = family.alive(env, state.inner) if family.alive else jnp.ones(len(env.agents), bool)
+        return Observation(state.obs, legal, alive, state.world_state)
+
+    def _state(self, inner: Any, obs: Any, step: Array) -> AdapterState:
+        flat = [
+            jnp.concatenate([part.ravel().astype(jnp.float32) for part in view])
+            for view in self._views(obs)
+        ]
+        world_state = obs.get("world_state") if isinstance(obs, Mapping) else None
+        return AdapterState(
+            jax.tree.map(jnp.asarray, inner), _stack_padded(flat), world_state, step
+        )
+
+    def _views(self, obs: Any) -> list[list[Array]]:
+        """The arrays that each agent sees."""
+        by_agent = self.family.by_agent(obs)
+        return [jax.tree.leaves(by_agent[agent]) for agent in self.inner.agents]
+
+    def _joint_action(self, action: Array) -> Any:
+        rows = list(action)
+        if isinstance(self.space, Continuous):
+            action = jnp.clip(action, np.float32(self.space.low), np.float32(self.space.high))
+            rows = [action[agent, :size] for agent, size in enumerate(self.space.sizes)]
+        return self.family.joint_action(dict(zip(self.inner.agents, rows, strict=True)))
+
+
+def _action_space(spaces: Sequence[Any]) -> Discrete | Continuous:
+    if hasattr(spaces[0], "n"):
+        return Discrete(tuple(int(space.n) for space in spaces))
+    low, high = (np.asarray(bound, float).tolist() for bound in (spaces[0].low, spaces[0].high))
+    if isinstance(low, list):
+        low, high = tuple(low), tuple(high)
+    return Continuous(tuple(space.shape[0] for space in spaces), low, high)
+
+
+def _grid_shape(views: list[list[Any]]) -> tuple[int, int, int] | None:
+    """The shape of the one grid that every agent sees, if that is all they see."""
+    shape = views[0][0].shape
+    only_grids = all([part.shape for part in view] == [shape] for view in views)
+    return shape if only_grids and len(shape) == 3 else None
+
+
+def _stack_padded(rows: Sequence[Array]) -> Array:
+    width = max(map(len, rows))
+    return jnp.stack([jnp.pad(row, (0, width - len(row))) for row in rows])
