@@ -127,7 +127,7 @@ def compare_steps(env, num_envs=128, num_steps=45):
     events = dict.fromkeys(["win", "loss", "draw", "timeout", "wall", "kept_target"], 0)
     playing = np.ones(num_envs, bool)
     for key in jax.random.split(jax.random.key(1), num_steps):
-        states, *results = step(key, states)
+        states, *results = step(key, jax.device_get(states))  # weak types would compile twice
         (before, after), actions, (follow, attack, reload), seen, reward, done = jax.device_get(
             results
         )
@@ -273,7 +273,7 @@ def compare_episodes(env, num_envs=2048):
         """[return, win, length] of each first episode."""
         step, playing, total = jax.jit(step), np.ones(num_envs, bool), np.zeros((3, num_envs))
         for key in jax.random.split(jax.random.key(3), env.spec.max_steps):
-            states, reward, won, done = step(key, states)
+            states, reward, won, done = step(key, jax.device_get(states))
             total += playing * np.array([reward, won, playing])
             playing &= ~np.asarray(done)
             if not playing.any():

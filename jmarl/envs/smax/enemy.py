@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.smax.state import EAST, FAR, FIRST_ATTACK, NORTH, SOUTH, WEST, Battle
-from jmarl.envs.smax.units import Units
+from jmarl.envs.smax.units import Units, Values
 
 
 def enemy_actions(
@@ -49,7 +49,7 @@ def _pick(candidates: Array, draw: Array) -> Array:
     return picked
 
 
-def _closest(distance2: Array, limit: Array) -> Array:
+def _closest(distance2: Array, limit: Values) -> Array:
     """The first smallest entry on the first axis, or -1 if none is below `limit`."""
     closest = jnp.full(distance2.shape[1:], -1)
     for slot, candidate in enumerate(distance2):

@@ -106,13 +106,13 @@ class Smax(DenseEnv):
         action = jnp.concatenate([actions.T, replies], dtype=jnp.int32)
         after = fight(before, units, action, reload_draw, self.walls_cause_death)
 
-        allies_left = sum(after.health[units.allies]) > 0
-        enemies_left = sum(after.health[units.enemies]) > 0
+        allies_left = _total(after.health[units.allies]) > 0
+        enemies_left = _total(after.health[units.enemies]) > 0
         won = allies_left & ~enemies_left
         terminated = ~(allies_left & enemies_left)
         truncated = ~terminated & (after.steps >= self.spec.max_steps)
         health_lost = (before.health - after.health) / units.max_health
-        reward = sum(health_lost[units.enemies]) / self.num_enemies + won * self.won_battle_bonus
+        reward = _total(health_lost[units.enemies]) / self.num_enemies + won * self.won_battle_bonus
         return after, Outcome(
             jnp.broadcast_to(reward[:, None], actions.shape), terminated, truncated, won
         )
@@ -138,3 +138,8 @@ class Smax(DenseEnv):
             names = self.scenario.allies + self.scenario.enemies
             kind = np.array([[list(UNIT_TYPES).index(name)] for name in names], np.int32)
         return units_of(kind, self.num_allies)
+
+
+def _total(values: Array) -> Array:
+    """[unit, env] -> [env], written out because the CPU backend's small reductions are slow."""
+    return sum(values[1:], start=values[0])
