@@ -86,6 +86,11 @@ class EnvSpec:
     def cooperative(self) -> bool:
         return self.teams is None or len(set(self.teams)) == 1
 
+    @property
+    def num_learners(self) -> int:
+        """Rewards to learn from: the team's one, or each opponent's own."""
+        return 1 if self.cooperative else self.num_agents
+
     def team_reward(self, reward: Array) -> Array:
         """[..., agent] -> [...]: the sum over agents, or the shared reward counted once."""
         return reward[..., 0] if self.shared_reward else reward.sum(-1)

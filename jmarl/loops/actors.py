@@ -1,7 +1,7 @@
 """How a network's outputs become actions."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,13 @@ from jmarl.envs.base import Observation
 from jmarl.envs.spec import ActionSpace, Continuous, EnvSpec, MultiDiscrete
 from jmarl.errors import require
 from jmarl.networks.agents import AgentNetwork
-from jmarl.settings import ValueSettings
+from jmarl.settings import EpsilonSettings
+from jmarl.updates.batch import align
 from jmarl.updates.choices import Components, best_legal, epsilon_greedy
 from jmarl.updates.learner import Params
+from jmarl.updates.policies import Categorical
+
+Policy = TypeVar("Policy")
 
 
 class Actor(NamedTuple):
@@ -45,12 +49,12 @@ def to_env_action(space: ActionSpace, action: Array) -> Array:
     return low + (jnp.clip(action, -1, 1) + 1) / 2 * (high - low)
 
 
-def epsilon_at(s: ValueSettings, progress: Array) -> Array:
+def epsilon_at(s: EpsilonSettings, progress: Array) -> Array:
     fallen = jnp.where(progress < s.epsilon_decay, progress / s.epsilon_decay, 1)
     return s.epsilon_start + fallen * (s.epsilon_end - s.epsilon_start)
 
 
-def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: ValueSettings) -> Actor:
+def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: EpsilonSettings) -> Actor:
     require(
         not isinstance(spec.actions, Continuous),
         "Q-learning needs discrete actions, and this environment's are continuous. "
@@ -67,6 +71,43 @@ def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: ValueSettings)
         noise=lambda key, shape: jax.random.uniform(key, (*shape, spec.actions.width + 1)),
         explore=explore,
     )
+
+
+def policy_for(spec: EnvSpec, continuous: Callable[[int], Policy]) -> Categorical | Policy:
+    """A softmax for discrete actions, and `continuous(width)` for continuous ones."""
+    if isinstance(spec.actions, Continuous):
+        return continuous(spec.actions.width)
+    return Categorical(spec.actions.width, components_of(spec))
+
+
+def stochastic_actor(network: AgentNetwork, policy: Any, with_log_prob: bool = False) -> Actor:
+    """Explores by sampling from `policy`, and plays its mode when greedy."""
+
+    def explore(outputs: Array, legal: Array, noise: Array, progress: Array) -> Any:
+        action = policy.sample(outputs, legal, noise)
+        return action, policy.log_prob(outputs, legal, action) if with_log_prob else None
+
+    return Actor(network, policy.mode, policy.noise, explore)
+
+
+def dithering_actor(network: AgentNetwork, policy: Any, s: EpsilonSettings) -> Actor:
+    """Samples from `policy`, but with probability ε an agent acts uniformly at random."""
+
+    def noise(key: Array, shape: tuple[int, ...]) -> Any:
+        policy_key, uniform_key = jax.random.split(key)
+        uniform = jax.random.uniform(uniform_key, (*shape, policy.width + 1))
+        return policy.noise(policy_key, shape), uniform
+
+    def explore(outputs: Array, legal: Array, noise: Any, progress: Array) -> tuple[Array, None]:
+        coin, uniform = noise[1][..., 0], noise[1][..., 1:]
+        if isinstance(policy, Categorical):
+            random = policy.mode(uniform, legal)
+        else:
+            random = jnp.where(legal, 2 * uniform - 1, 0)
+        dither = align(coin < epsilon_at(s, progress), random)
+        return jnp.where(dither, random, policy.sample(outputs, legal, noise[0])), None
+
+    return Actor(network, policy.mode, noise, explore)
 
 
 def require_one_team(spec: EnvSpec) -> None:

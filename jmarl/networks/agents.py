@@ -13,6 +13,9 @@ from jmarl.settings import NetworkSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 
+# Rows of a batch: all of them, those that steps leave, and those that they reach.
+ALL, NOW, LATER = slice(None), slice(None, -1), slice(1, None)
+
 
 class AgentNetwork:
     """Maps each agent's observations to `outputs` numbers; by default, one per action."""
@@ -63,7 +66,17 @@ class AgentNetwork:
         memory = jax.tree.map(lambda x: x.reshape(batch, agents, *x.shape[1:]), result[0])
         return memory, result[1].reshape(steps, batch, agents, -1)
 
-    def unroll(self, params: Params, batch: Batch) -> Array:
-        """Outputs for every row of `batch`, from the memory that the actor had."""
-        memory = jax.tree.map(lambda x: x[0].astype(jnp.float32), batch.memory)
-        return self.apply(params, memory, batch.obs, batch.first)[1]
+    def outputs(self, params: Params, memory: Any, obs: Array, first: Array, rows: slice) -> Array:
+        """The outputs of `apply` for some `rows`, computing no more than they need."""
+        if memory is None:
+            return self.apply(params, None, obs[rows], first[rows])[1]
+        needed = slice(rows.stop)
+        return self.apply(params, memory, obs[needed], first[needed])[1][rows.start :]
+
+    def inputs(self, batch: Batch) -> Array:
+        return batch.obs
+
+    def unroll(self, params: Params, batch: Batch, rows: slice = ALL) -> Array:
+        """Outputs [row, batch, agent, output] for `batch`, from the memory that it carries."""
+        memory = jax.tree.map(lambda x: x[0], batch.memory)
+        return self.outputs(params, memory, self.inputs(batch), batch.first, rows)

@@ -50,4 +50,5 @@ class Ring:
     def uniform_slots(self, key: Array, writes: ArrayLike, count: int) -> Array:
         """int32 [count], drawn with replacement from the slots written so far."""
         filled = jnp.minimum(writes, self.blocks) * self.block_size
-        return jax.random.randint(key, (count,), 0, filled)
+        # A third of the kernels of `randint`; the remainder's bias is at most filled / 2**32.
+        return (jax.random.bits(key, (count,)) % filled.astype(jnp.uint32)).astype(jnp.int32)

@@ -74,14 +74,20 @@ class OnPolicySettings(OnlineSettings):
 
 
 @settings
-class ValueSettings:
+class EpsilonSettings:
+    """The chance that an agent acts at random while training."""
+
+    epsilon_start: Fraction = 1.0
+    epsilon_end: Fraction = 0.05
+    epsilon_decay: NonNegative = 0.1  # the share of the run over which ε falls
+
+
+@settings
+class ValueSettings(EpsilonSettings):
     """What every kind of Q-learning has."""
 
     td_lambda: Fraction = 0.5  # 0: one-step targets
     huber_delta: Positive | None = None  # None: squared error
-    epsilon_start: Fraction = 1.0
-    epsilon_end: Fraction = 0.05
-    epsilon_decay: NonNegative = 0.1  # the share of the run over which ε falls
 
 
 @settings
@@ -91,3 +97,40 @@ class QSettings(OffPolicySettings, ValueSettings):
     }
 
     double_q: bool = True
+
+
+@settings
+class CriticSettings(NetworkSettings):
+    """For critics that see the global state."""
+
+    critic_size: Size = 128
+    critic_torso: Literal["mlp", "gru"] | None = None  # None: a GRU if the agents have memory
+
+    @property
+    def central_torso(self) -> str:
+        return self.critic_torso or ("mlp" if self.torso == "mlp" else "gru")
+
+
+@settings
+class ActorCriticSettings(OffPolicySettings, CriticSettings):
+    critic_layers: Depth = 1  # per head, after the layer that joins state and actions
+    actor_lr: Positive = 3e-3  # `lr` is the critic's
+    td_lambda: Fraction = 0.0  # 0: one-step targets
+
+
+@settings
+class DDPGSettings(ActorCriticSettings, EpsilonSettings):
+    action_noise: NonNegative = 0.1  # its standard deviation, for continuous actions in [-1, 1]
+    saturation_penalty: NonNegative = 1e-3  # on the actor's squared outputs
+
+
+@settings
+class PPOSettings(OnPolicySettings):
+    presets: ClassVar[Presets] = {"smax": {"gamma": 0.99, "rollout_steps": 32}}
+
+    gae_lambda: Fraction = 0.9
+    clip: Positive = 0.2  # how far the probability ratio may move from 1
+    value_weight: NonNegative = 0.5
+    entropy_weight: NonNegative = 0.01
+    normalise_values: bool = True
+    max_grad_norm: Positive = 0.5

@@ -33,6 +33,15 @@ class Batch(NamedTuple):
         """[T + 1, batch, feature]"""
         return self.obs.reshape(*self.first.shape, -1) if self.state is None else self.state
 
+    @property
+    def acting(self) -> Array:
+        """bool [T, batch, agent]: real steps of living agents."""
+        return self.valid[..., None] & self.alive[: len(self.valid)]
+
+    def without_last_row(self) -> "Batch":
+        """Only the rows in which an action was taken."""
+        return jax.tree.map(lambda x: x[: len(self.valid)], self)
+
 
 def masked_mean(values: Array, mask: Array) -> Array:
     """The mean of `values` where `mask` holds, and 0 if it holds nowhere.

@@ -22,11 +22,14 @@ class Learner(NamedTuple):
     extra: Any = None  # whatever else an algorithm carries from update to update
 
 
-def make_optimizer(s: OnlineSettings, progress: ArrayLike = 0.0) -> optax.GradientTransformation:
-    """Clipped Adam or RAdam, at the learning rate for `progress` (0 to 1) through the run."""
+def make_optimizer(
+    s: OnlineSettings, progress: ArrayLike = 0.0, lr: ArrayLike | None = None
+) -> optax.GradientTransformation:
+    """Clipped Adam or RAdam, with `lr` (or `s.lr`) decayed to `progress`, 0 to 1, of the run."""
     adam = optax.adam if s.optimizer == "adam" else optax.radam
-    lr = s.lr * (1 - s.lr_decay * jnp.asarray(progress))
-    return optax.chain(optax.clip_by_global_norm(s.max_grad_norm), adam(lr, eps=s.adam_eps))
+    rate = (s.lr if lr is None else lr) * (1 - s.lr_decay * jnp.asarray(progress))
+    steps = optax.chain(optax.clip_by_global_norm(s.max_grad_norm), adam(rate, eps=s.adam_eps))
+    return optax.flatten(steps)  # a few kernels over one vector, instead of a few per array
 
 
 def gradient_step(
@@ -36,7 +39,7 @@ def gradient_step(
 ) -> tuple[Learner, Array, Any]:
     """One step down `loss(params) -> (value, aux)`. Returns the learner, the value and aux."""
     (value, aux), grads = jax.value_and_grad(loss, has_aux=True)(learner.params)
-    change, opt_state = optimizer.update(grads, learner.opt_state, learner.params)
+    change, opt_state = optimizer.update(grads, learner.opt_state)
     params = optax.apply_updates(learner.params, change)
     return learner._replace(params=params, opt_state=opt_state), value, aux
 

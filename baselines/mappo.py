@@ -1,0 +1,44 @@
+"""MAPPO (Yu et al., 2022): PPO for every agent, with a critic on the global state.
+
+The critic runs once per environment and gives one value for a team, or one for each opponent.
+
+    python baselines/mappo.py env=mpe/spread seeds=8
+"""
+
+from jax import Array
+
+from jmarl.envs import Env
+from jmarl.loops.actors import policy_for
+from jmarl.loops.ppo import ppo
+from jmarl.loops.trainer import Trainer
+from jmarl.networks.agents import AgentNetwork
+from jmarl.networks.critics import StateNetwork
+from jmarl.settings import CriticSettings, PPOSettings, settings
+from jmarl.updates.learner import Metrics, Params
+from jmarl.updates.policies import Gaussian
+from jmarl.updates.ppo import Samples, ppo_loss
+
+
+@settings
+class Settings(PPOSettings, CriticSettings):
+    """Rollouts, epochs, clipping and the networks are set in `PPOSettings`."""
+
+
+def build(s: Settings, env: Env) -> Trainer:
+    policy = policy_for(env.spec, Gaussian)
+    agents = AgentNetwork(s, env.spec, policy.outputs, gain=0.01)
+    critic = StateNetwork(s, env.spec, outputs=env.spec.num_learners)
+
+    def loss(params: Params, samples: Samples) -> tuple[Array, Metrics]:
+        outputs = agents.unroll(params["agents"], samples.batch)
+        values = critic.unroll(params["critic"], samples.for_critic)
+        weights = {"value_weight": s.value_weight, "entropy_weight": s.entropy_weight}
+        return ppo_loss(policy, outputs, values, samples, clip=s.clip, **weights)
+
+    return ppo(env, s, policy, agents, critic, loss)
+
+
+if __name__ == "__main__":
+    from jmarl.cli import run_baseline
+
+    run_baseline(__file__)

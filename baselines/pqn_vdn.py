@@ -1,0 +1,62 @@
+"""PQN-VDN (Gallici et al., 2025): VDN with neither replay nor a target network.
+
+Many parallel environments take the place of replay, layer normalisation that of the target
+network, and the targets are Q(λ) returns from the network being trained.
+
+    python baselines/pqn_vdn.py env=mpe/spread seeds=8
+"""
+
+from typing import ClassVar
+
+from jax import Array
+
+from jmarl.envs import Env
+from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_team
+from jmarl.loops.on_policy import on_policy
+from jmarl.loops.trainer import Trainer
+from jmarl.networks.agents import AgentNetwork
+from jmarl.settings import OnPolicySettings, Presets, ValueSettings, settings
+from jmarl.updates.batch import Batch
+from jmarl.updates.learner import Metrics, Params
+from jmarl.updates.q_learning import additive, td_errors, td_loss
+
+
+@settings
+class Settings(OnPolicySettings, ValueSettings):
+    """Rollouts and epochs are set in `OnPolicySettings`, λ and ε in `ValueSettings`."""
+
+    presets: ClassVar[Presets] = {
+        "smax": {"gamma": 0.99, "reward_scale": 10.0, "rollout_steps": 32},
+    }
+
+    layer_norm: bool = True
+
+
+def build(s: Settings, env: Env) -> Trainer:
+    spec = env.spec
+    require_one_team(spec)
+    agents = AgentNetwork(s, spec)
+
+    def init_params(key: Array) -> Params:
+        return {"agents": agents.init(key)}
+
+    def loss(params: Params, batch: Batch) -> tuple[Array, Metrics]:
+        q = agents.unroll(params["agents"], batch)
+        errors = td_errors(
+            q,
+            q,  # its own target; no gradient flows through that side
+            batch,
+            mix=additive,
+            gamma=s.gamma,
+            td_lambda=s.td_lambda,
+            components=components_of(spec),
+        )
+        return td_loss(errors, batch.valid, huber_delta=s.huber_delta), {}
+
+    return on_policy(env, epsilon_greedy_actor(agents, spec, s), s, init_params, loss)
+
+
+if __name__ == "__main__":
+    from jmarl.cli import run_baseline
+
+    run_baseline(__file__)

@@ -1,0 +1,59 @@
+"""What MADDPG, MATD3 and MASAC share: an actor and a critic that each have a learner."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+from jmarl.errors import require
+from jmarl.loops.trainer import Clock
+from jmarl.networks.agents import AgentNetwork
+from jmarl.networks.critics import CentralCritic
+from jmarl.settings import ActorCriticSettings
+from jmarl.updates.actor_critic import critic_loss
+from jmarl.updates.batch import Batch
+from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer, move_target
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCritic:
+    s: ActorCriticSettings
+    agents: AgentNetwork
+    critic: CentralCritic
+
+    def __post_init__(self) -> None:
+        require(
+            self.s.torso != "starformer",
+            "algo.torso=starformer is for the Q-learners and PPO. Use mlp or gru here.",
+        )
+
+    def init(self, key: Array, actor_target: bool = True) -> dict[str, Learner]:
+        actor_key, critic_key = jax.random.split(key)
+        actor, critic = {"agents": self.agents.init(actor_key)}, self.critic.init(critic_key)
+        optimizer = make_optimizer(self.s)
+        return {
+            "actor": Learner(actor, optimizer.init(actor), actor if actor_target else None),
+            "critic": Learner(critic, optimizer.init(critic), critic),
+        }
+
+    def fit_critic(
+        self, critic: Learner, batch: Batch, goal: Array, weight: Array | None, clock: Clock
+    ) -> tuple[Learner, Array, Array]:
+        """One step towards `goal` [T, batch, learner]. Returns the learner, loss and errors."""
+
+        def loss(params: Params) -> tuple[Array, Array]:
+            return critic_loss(self.critic.replayed(params, batch), goal, batch.valid, weight)
+
+        return gradient_step(critic, loss, make_optimizer(self.s, clock.progress))
+
+    def improve_actor(
+        self, actor: Learner, loss: Callable[[Params], tuple[Array, Any]], clock: Clock
+    ) -> tuple[Learner, Array, Any]:
+        """One step down `loss(the agents' params)`. Returns the learner, the loss and its aux."""
+        optimizer = make_optimizer(self.s, clock.progress, self.s.actor_lr)
+        return gradient_step(actor, lambda params: loss(params["agents"]), optimizer)
+
+    def follow(self, learner: Learner, count: Array) -> Learner:
+        return move_target(learner, self.s.tau, count, self.s.target_period)

@@ -1,0 +1,111 @@
+"""Advantages, value normalisation and the clipped loss of PPO."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jmarl.updates.batch import Batch, align, masked_mean
+from jmarl.updates.learner import Metrics
+from jmarl.updates.policies import Categorical, Gaussian
+from jmarl.updates.returns import lambda_returns
+
+
+class Samples(NamedTuple):
+    """A rollout, ready for PPO. A column is one agent's value, or the whole team's."""
+
+    batch: Batch  # without its last row
+    critic_memory: Any  # [1, batch, ...]
+    advantage: Array  # [T, batch, column]
+    goal: Array  # [T, batch, column], in the critic's normalised units
+
+    @property
+    def for_critic(self) -> Batch:
+        return self.batch._replace(memory=self.critic_memory)
+
+
+class ValueScale(NamedTuple):
+    """Running moments of the returns, one per value column. Critics predict in these units."""
+
+    mean: Array
+    variance: Array
+    weight: Array  # of the moving average so far; dividing by it removes the pull of the start
+
+    @classmethod
+    def identity(cls, columns: int) -> "ValueScale":
+        return cls(jnp.zeros(columns), jnp.ones(columns), jnp.zeros(()))
+
+    def updated(self, returns: Array, valid: Array, rate: ArrayLike = 0.1) -> "ValueScale":
+        """Take in returns [T, batch, column] where valid [T, batch]."""
+        mask, count = align(valid, returns), jnp.maximum(valid.sum(), 1)
+        mean = jnp.where(mask, returns, 0).sum((0, 1)) / count
+        variance = jnp.where(mask, jnp.square(returns - mean), 0).sum((0, 1)) / count
+        weight = self.weight + rate * (1 - self.weight)
+        share, shift = rate / weight, mean - self.mean
+        variance = (1 - share) * (self.variance + share * jnp.square(shift)) + share * variance
+        return ValueScale(self.mean + share * shift, variance, weight)
+
+    @property
+    def std(self) -> Array:
+        return jnp.sqrt(jnp.maximum(self.variance, 1e-4))
+
+    def normalise(self, value: Array) -> Array:
+        return (value - self.mean) / self.std
+
+    def restore(self, normalised: Array) -> Array:
+        return normalised * self.std + self.mean
+
+
+def advantages(
+    values: Array, batch: Batch, gamma: ArrayLike, gae_lambda: ArrayLike
+) -> tuple[Array, Array]:
+    """GAE and the critic's goals, each [T, batch, column], from values [T + 1, batch, column]."""
+    goal = lambda_returns(
+        batch.reward, values[1:], batch.terminated, batch.truncated, gamma, gae_lambda
+    )
+    return goal - values[:-1], goal
+
+
+def clipped_policy_loss(
+    log_prob: Array, old_log_prob: Array, advantage: Array, acting: Array, clip: ArrayLike
+) -> tuple[Array, Metrics]:
+    """PPO's surrogate over the entries where `acting`; all arrays are [T, batch, agent].
+
+    A team's advantage may be [T, batch, 1]. Advantages are standardised over those entries.
+    """
+    advantage = jnp.broadcast_to(advantage, log_prob.shape)
+    advantage = advantage - masked_mean(advantage, acting)
+    advantage = advantage / (jnp.sqrt(masked_mean(jnp.square(advantage), acting)) + 1e-8)
+    log_ratio = jnp.where(acting, log_prob - old_log_prob, 0)
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+    return -masked_mean(gain, acting), {"kl": masked_mean(ratio - 1 - log_ratio, acting)}
+
+
+def ppo_loss(
+    policy: Categorical | Gaussian,
+    outputs: Array,
+    values: Array,
+    samples: Samples,
+    *,
+    clip: ArrayLike,
+    value_weight: ArrayLike,
+    entropy_weight: ArrayLike,
+) -> tuple[Array, Metrics]:
+    """The whole loss, from policy outputs [T, batch, agent, output] and one value per column.
+
+    Dead agents add no policy loss. Their values still learn, so that later team reward credits
+    their earlier actions.
+    """
+    batch = samples.batch
+    assert batch.log_prob is not None, "PPO needs the log-probabilities of the played actions"
+    log_prob = policy.log_prob(outputs, batch.legal, batch.action)
+    policy_loss, metrics = clipped_policy_loss(
+        log_prob, batch.log_prob, samples.advantage, batch.acting, clip
+    )
+    errors = values.reshape(samples.goal.shape) - samples.goal
+    value_loss = 0.5 * masked_mean(jnp.square(errors), batch.valid)
+    entropy = masked_mean(policy.entropy(outputs, batch.legal), batch.acting)
+    total = policy_loss + value_weight * value_loss - entropy_weight * entropy
+    return total, metrics | {"value_loss": value_loss, "entropy": entropy}
