@@ -1,5 +1,7 @@
 """JaxMARL's environments behind the array interface."""
 
+import contextlib
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -60,7 +62,8 @@ class JaxMarlEnv(Env):
         self, key: Array, state: AdapterState, action: Array
     ) -> tuple[AdapterState, Outcome]:
         env, family = self.inner, self.family
-        obs, inner, reward, _, _ = env.step_env(key, state.inner, self._joint_action(action))
+        with contextlib.redirect_stdout(io.StringIO()):  # discrete JaxNav prints as it is traced
+            obs, inner, reward, _, _ = env.step_env(key, state.inner, self._joint_action(action))
         after = self._state(inner, obs, state.step + 1)
         terminated = won = jnp.bool(False)
         if family.terminated:

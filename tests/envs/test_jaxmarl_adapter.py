@@ -185,6 +185,11 @@ def test_options_hidden_in_kwargs_reach_jaxmarl():
     assert (inner.damping, inner.accel.tolist()) == (0.5, [2.0])
 
 
-def test_nothing_reaches_stdout():
+def test_tracing_a_step_prints_nothing(capsys):
+    check_shapes(make_env("jaxmarl/jaxnav", act_type="Discrete", lidar_num_beams=8), num_envs=2)
+    assert "action" not in "".join(capsys.readouterr())
+
+
+def test_importing_prints_nothing():
     script = "from jmarl.envs import make_env; make_env('jaxmarl/switch_riddle')"
     assert subprocess.check_output([sys.executable, "-c", script]) == b""

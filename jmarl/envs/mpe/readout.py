@@ -66,5 +66,5 @@ class Readout:
     def __call__(self, state: Mapping[str, Array]) -> Array:
         num_envs = state[self.fields[0]].shape[-1]
         rows = [state[name].reshape(-1, num_envs) for name in self.fields]
-        table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows])
-        return (table[self.plus] - table[self.minus]).T.reshape(num_envs, -1, self.size)
+        table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows]).T
+        return (table[:, self.plus] - table[:, self.minus]).reshape(num_envs, -1, self.size)
