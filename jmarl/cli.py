@@ -64,7 +64,7 @@ def _train(words: list[str]) -> int:
 
     flags = {word for word in words if word.startswith("-")}
     for flag in flags - HELP - MULTIRUN:
-        raise unknown("option", flag, sorted(HELP | MULTIRUN))
+        raise UsageError(f"Unknown option {flag!r}. Settings take no dashes, as in seeds=2.")
     words = [word for word in words if word not in flags]
     configs = overrides.compose(words, multirun=bool(flags & MULTIRUN))
     if flags & HELP:

@@ -1,6 +1,7 @@
 """From `key=value` words to checked jobs, through Hydra."""
 
 import itertools
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -17,7 +18,9 @@ from omegaconf.errors import OmegaConfBaseException
 from jmarl.errors import UsageError, require, unknown
 
 CONFIGS = Path(str(files("jmarl.configs")))
-TEXT_KEYS = ("out", "algo.name")  # paths may hold anything that Hydra's grammar reserves
+
+# Paths may hold anything that Hydra's grammar reserves, so they cross it in hexadecimal.
+OmegaConf.register_new_resolver("path", lambda code: os.fsdecode(bytes.fromhex(code)), replace=True)
 
 
 def experiment_names() -> list[str]:
@@ -32,9 +35,11 @@ def to_hydra(word: str, multirun: bool = False) -> str:
         return word
     key = key.lstrip("+")
     key = f"{key}.name" if key in ("algo", "env") else key
-    swept = multirun and key == "algo.name" and "," in value
-    if key in TEXT_KEYS and not swept:
-        value = "'" + value.replace("${", "\\${").replace("'", "\\'") + "'"
+    if key == "out":
+        value = _as_text(value)
+    elif key == "algo.name":
+        names = value.split(",") if multirun else [value]
+        value = ",".join(_as_text(name) if name.endswith(".py") else name for name in names)
     return f"++{key}={value}"
 
 
@@ -62,6 +67,10 @@ def launch(words: Sequence[str], task: Callable[[dict[str, Any]], None]) -> None
         job()
     finally:
         sys.argv = argv
+
+
+def _as_text(path: str) -> str:
+    return f"\"${{path:'{os.fsencode(path).hex()}'}}\""
 
 
 def _choices(word: str, multirun: bool) -> list[str]:

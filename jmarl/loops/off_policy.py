@@ -82,7 +82,7 @@ def off_policy(
         (learner, tree), learned = repeat(learn, (state.learner, stored.priorities), start, stop)
         return TrainState(learner, players, stored._replace(priorities=tree)), played | learned
 
-    return Trainer(env, actor, init, iterate, rollout.real_steps)
+    return Trainer(env, actor, init, iterate, rollout.real_steps, s.batch_size * length)
 
 
 def td_learning(

@@ -34,6 +34,7 @@ class Trainer(NamedTuple):
     # One rollout and its updates. The metrics are sums; see `rollout.collect` and `repeat`.
     iterate: Callable[[TrainState, Clock], tuple[TrainState, Metrics]]
     steps_per_iteration: float  # real environment steps, at least
+    steps_per_batch: int = 0  # replayed in one update
 
     def run(self, state: TrainState, key: Array, start: Any, stop: Any, total: Any) -> Any:
         """Iterations `start` to `stop` of `total`. Returns the state and the summed metrics.

@@ -43,6 +43,12 @@ def seed_mesh(seeds: int) -> Mesh:
     return Mesh(np.array(devices[: _largest_divisor(seeds, len(devices))]), (SEED_AXIS,))
 
 
+def compiler_options(mesh: Mesh) -> dict[str, Any]:
+    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    # LLVM's higher levels add half to the compile time and nothing to these kernels' speed.
+    return {"xla_backend_optimization_level": 1} if on_cpu else {}
+
+
 def size_in_bytes(shapes: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 

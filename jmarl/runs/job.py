@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from jmarl.envs import Env, env_options, make_env
-from jmarl.errors import require
+from jmarl.errors import UsageError, require
 from jmarl.loops.trainer import Trainer
 from jmarl.runs.algorithms import is_file, load_baseline
-from jmarl.settings import Count, NonNegative, Size, Steps, from_values, settings
+from jmarl.settings import Count, NonNegative, OnlineSettings, Size, Steps, from_values, settings
 from jmarl.settings.schema import MAX_INT
 
 CUSTOM_PREFIX = "custom/"  # names an environment that was passed as an object
@@ -71,6 +71,8 @@ def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | Non
     """
     values = dict(config)
     algo_values, env_values = dict(values.pop("algo", {})), dict(values.pop("env", {}))
+    for stray in values.keys() & {field.name for field in dataclasses.fields(OnlineSettings)}:
+        raise UsageError(f"Unknown setting {stray!r}. Did you mean 'algo.{stray}'?")
     run = from_values(RunSettings, values)
     require(algo_values.get("name"), "Name an algorithm, as in algo=qmix. See `jmarl list`.")
     require(env_values.get("name"), "Name an environment, as in env=mpe/spread. See `jmarl list`.")

@@ -50,16 +50,18 @@ class Program:
 
     def check_memory(self) -> None:
         s, seeds = self.job.settings, self.job.run.seeds
+        spec, trainer = self.job.env.spec, self.job.trainer
+        step_bytes = 4 * seeds * spec.num_agents * (spec.obs_size + s.hidden_size)
+        work = int(step_bytes * trainer.steps_per_iteration), step_bytes * trainer.steps_per_batch
         # Before any tracing, which cannot even describe absurd sizes.
-        rollout = self.job.trainer.steps_per_iteration * self.job.env.spec.num_agents
-        rollout_bytes = int(4 * seeds * rollout * (self.job.env.spec.obs_size + s.hidden_size))
-        devices.require_memory(self.mesh, rollout_bytes, "One rollout", "algo.num_envs or seeds")
+        devices.require_memory(self.mesh, work[0], "One rollout", "algo.num_envs or seeds")
+        devices.require_memory(self.mesh, work[1], "One batch", "algo.batch_size or seeds")
         replay, total = (devices.size_in_bytes(x) for x in (self.shapes.buffer, self.shapes))
         if 2 * replay > total:
             what, remedy = f"Replay for {seeds} seed(s)", "algo.replay_steps or seeds"
         else:
             what, remedy = "The networks", "algo.hidden_size or seeds"
-        devices.require_memory(self.mesh, total + rollout_bytes, what, remedy)
+        devices.require_memory(self.mesh, total + sum(work), what, remedy)
 
     def compile(self, *names: str) -> None:
         """Compile some of "chunk", "init" and "evaluate", each while the next is being traced."""
@@ -72,7 +74,7 @@ class Program:
         began = time.perf_counter()
         with ThreadPoolExecutor() as pool:
             lowered = (getattr(self, f"_{name}").lower(*arguments[name]) for name in names)
-            compiled = pool.map(lambda function: function.compile(), lowered)
+            compiled = pool.map(lambda f: f.compile(devices.compiler_options(self.mesh)), lowered)
             self._compiled.update(zip(names, compiled, strict=True))
         self.compile_s += time.perf_counter() - began
 

@@ -1,0 +1,114 @@
+"""Steps per second of the native environments beside JaxMARL's.
+
+    python benchmarks/envs.py
+
+Both sides play random actions, drawn before the scan, reset by themselves, and write every
+observation, mask and reward to memory.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from measure import print_header, print_row
+
+from jmarl.envs import Env, make_env
+from jmarl.updates.choices import best_legal
+
+SMAX = "HeuristicEnemySMAX"
+CASES: list[tuple[str, dict[str, Any], str, dict[str, Any], int]] = [
+    ("mpe/spread", {}, "MPE_simple_spread_v3", {}, 1024),
+    ("mpe/spread", {}, "MPE_simple_spread_v3", {}, 16),
+    (
+        "mpe/spread",
+        {"num_agents": 10},
+        "MPE_simple_spread_v3",
+        {"num_agents": 10, "num_landmarks": 10},
+        1024,
+    ),
+    ("mpe/reference", {}, "MPE_simple_reference_v3", {}, 1024),
+    ("mpe/speaker_listener", {}, "MPE_simple_speaker_listener_v4", {}, 1024),
+    ("mpe/tag", {}, "MPE_simple_tag_v3", {}, 1024),
+    ("smax/2s3z", {}, SMAX, {"map_name": "2s3z"}, 128),
+    ("smax/27m_vs_30m", {}, SMAX, {"map_name": "27m_vs_30m"}, 32),
+    ("smax/smacv2_10_units", {}, SMAX, {"map_name": "smacv2_10_units"}, 64),
+]
+STEPS = 25
+Play = Callable[[Array, Array], Any]  # key, action noise [time, env, agent, ...] -> trajectory
+
+
+def native_play(env: Env, envs: int) -> Play:
+    def play(key: Array, noise: Array) -> Any:
+        def step(states: Any, drawn: Any) -> Any:
+            key, noise, spare = drawn
+            seen = env.observe_batch(states)
+            states, outcome = env.advance_batch(key, states, _action(noise, seen.legal))
+            if spare is not None:
+                states = env.select_batch(outcome.terminated | outcome.truncated, spare, states)
+            return states, (seen, outcome.reward)
+
+        keys, reset_keys = jax.random.split(key, (2, STEPS))
+        # As in training, episodes of a fixed length reset between scans.
+        reset = jax.vmap(lambda key: env.initial_batch(key, envs))
+        spare = None if env.spec.fixed_length else reset(reset_keys)
+        return jax.lax.scan(step, env.initial_batch(key, envs), (keys, noise, spare))
+
+    return play
+
+
+def jaxmarl_play(env: Any, envs: int, masked: bool) -> Play:
+    def one_step(key: Array, state: Any, noise: Array) -> Any:
+        legal = env.get_avail_actions(state) if masked else dict.fromkeys(env.agents)
+        actions = {agent: _action(noise[i], legal[agent]) for i, agent in enumerate(env.agents)}
+        obs, state, reward, _, _ = env.step(key, state, actions)
+        return state, (obs, legal, reward)
+
+    def play(key: Array, noise: Array) -> Any:
+        _, states = jax.vmap(env.reset)(jax.random.split(key, envs))
+        drawn = jax.random.split(key, (STEPS, envs)), noise
+        return jax.lax.scan(lambda s, d: jax.vmap(one_step)(d[0], s, d[1]), states, drawn)
+
+    return play
+
+
+def _action(noise: Array, legal: Any) -> Array:
+    """Integer noise is the action already; scores choose among the legal ones."""
+    return noise if noise.dtype == jnp.int32 else best_legal(noise, legal)
+
+
+def steps_per_second(play: Play, noise: Array) -> float:
+    run, key, times = jax.jit(play), jax.random.key(0), []
+    jax.block_until_ready(run(key, noise))
+    while sum(times) < 1 or len(times) < 3:
+        began = time.perf_counter()
+        jax.block_until_ready(run(key, noise))
+        times.append(time.perf_counter() - began)
+    return noise.shape[0] * noise.shape[1] / sorted(times)[len(times) // 2]
+
+
+def main() -> None:
+    print_header("Environment", "Environments", "jmarl steps/s", "JaxMARL steps/s", "Ratio")
+    for name, options, peer_name, peer_options, envs in CASES:
+        env = make_env(name, **options)
+        peer: Any = make_env(f"jaxmarl/{peer_name}", **peer_options)
+        space: Any = env.spec.actions
+        shape, key, masked = (
+            (STEPS, envs, env.spec.num_agents),
+            jax.random.key(1),
+            peer_name == SMAX,
+        )
+        if masked:
+            noise = jax.random.uniform(key, (*shape, space.width))
+        else:
+            noise = jax.random.randint(key, shape, 0, jnp.array(space.sizes))
+        own = steps_per_second(native_play(env, envs), noise)
+        other = steps_per_second(jaxmarl_play(peer.inner, envs, masked), noise)
+        label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
+        print_row([label, envs, f"{own:,.0f}", f"{other:,.0f}", f"{own / other:.1f}"])
+
+
+if __name__ == "__main__":
+    main()

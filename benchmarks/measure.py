@@ -1,0 +1,54 @@
+"""Run one side of a comparison in a fresh process, and print tables."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def run_process(arguments: Sequence[str], cache: str | None = None) -> dict[str, Any]:
+    """The JSON line that a Python process ends with, plus its `wall_s` and `peak_mib`.
+
+    Its compilation cache is empty unless a `cache` folder is given.
+    """
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as errors:
+        env = os.environ | {"XDG_CACHE_HOME": cache or empty}
+        env.pop("JAX_COMPILATION_CACHE_DIR", None)
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=errors, text=True, env=env
+        )
+        assert process.stdout
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(arguments)} failed:\n{errors.read()[-2000:]}")
+    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    measured = {"wall_s": time.perf_counter() - began, "peak_mib": peak_mib}
+    return json.loads(output.splitlines()[-1]) | measured
+
+
+def run_jmarl(*words: str, cache: str | None = None, out: Path | None = None) -> dict[str, Any]:
+    """`jmarl train`, as a user runs it. The run folder is discarded unless `out` is given."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return run_process(["-m", "jmarl", "train", *words, f"out={out or scratch}"], cache)
+
+
+def run_peer(baselines: str, workload: str, *options: str) -> dict[str, Any]:
+    script = Path(__file__).with_name("time_jaxmarl.py")
+    return run_process([str(script), baselines, workload, *options])
+
+
+def print_header(*names: str) -> None:
+    print_row(names)
+    print_row(["---"] * len(names))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

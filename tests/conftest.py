@@ -1,0 +1,19 @@
+import os
+
+import jax
+import pytest
+
+# Tests spend their time compiling, not computing. Subprocesses inherit this.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+# Fixed here, because a run would otherwise choose it, depending on which test came first.
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    """One cache for all workers and subprocesses, outside the user's home."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(shared / "cache"))
+        yield

@@ -1,0 +1,74 @@
+"""Builders that several test files use."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome
+from jmarl.runs.job import make_job
+from jmarl.updates.batch import Batch
+
+TINY = {"hidden_size": 8, "num_envs": 4}
+
+
+def job_for(algo, env, settings=(), env_options=(), **run):
+    algo, env = {"name": algo, **dict(settings)}, {"name": env, **dict(env_options)}
+    return make_job({"algo": algo, "env": env, **run})
+
+
+def batch_of(action, reward, width, **fields):
+    """A Batch from actions [T, batch, agent]; whatever is not given is plain and uneventful."""
+    action = jnp.asarray(action)
+    steps, size, agents = action.shape[:3]
+    plain = {
+        "obs": jnp.zeros((steps + 1, size, agents, 1)),
+        "legal": jnp.ones((steps + 1, size, agents, width), bool),
+        "alive": jnp.ones((steps + 1, size, agents), bool),
+        "first": jnp.zeros((steps + 1, size), bool),
+        "terminated": jnp.zeros((steps, size), bool),
+        "truncated": jnp.zeros((steps, size), bool),
+        "valid": jnp.ones((steps, size), bool),
+    }
+    fields = {name: jnp.asarray(value) for name, value in fields.items()}
+    return Batch(action=action, reward=jnp.asarray(reward, float), **plain | fields)
+
+
+def same_bits(a, b):
+    pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
+    return all(np.asarray(x).tobytes() == np.asarray(y).tobytes() for x, y in pairs)
+
+
+class Tagged(Env):
+    """Everything says where it came from: obs is (episode tag, step, agent).
+
+    An episode is won after 1 to 6 steps, unless the limit of 4 cuts it off. Agent i earns i + 1 a
+    step, and the action `step % 3` is illegal.
+    """
+
+    def __init__(self, fixed_length=False):
+        self.spec = EnvSpec(
+            ("a", "b"),
+            obs_size=3,
+            actions=Discrete((3, 3)),
+            max_steps=4,
+            state_size=2,
+            fixed_length=fixed_length,
+            has_wins=True,
+        )
+
+    def initial(self, key):
+        return jax.random.randint(key, (), 0, 600_000), jnp.int32(0)
+
+    def advance(self, key, state, action):
+        tag, step = state[0], state[1] + 1
+        won = (step == tag % 6 + 1) & (not self.spec.fixed_length)
+        return (tag, step), Outcome(jnp.array([1.0, 2.0]), won, (step >= 4) & ~won, won)
+
+    def observe(self, state):
+        tag, step = state
+        return Observation(
+            obs=jnp.array([[tag, step, 0], [tag, step, 1]], float),
+            legal=jnp.tile(jnp.arange(3) != step % 3, (2, 1)),
+            alive=jnp.ones(2, bool),
+            state=jnp.array([tag, step], float),
+        )

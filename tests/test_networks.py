@@ -1,0 +1,128 @@
+"""Fast paths against plain ones, and what each network may depend on."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support import batch_of
+
+from jmarl.envs import Discrete, EnvSpec
+from jmarl.networks.agents import AgentNetwork
+from jmarl.networks.critics import CentralCritic
+from jmarl.networks.gru import GRUCell
+from jmarl.networks.layers import bfloat16_matmul
+from jmarl.networks.mixers import MonotonicMixer
+from jmarl.settings import ActorCriticSettings, NetworkSettings
+from jmarl.updates.policies import Categorical
+
+KEY = jax.random.key(0)
+SPEC = EnvSpec(("a", "b", "c"), obs_size=4, actions=Discrete((2, 2, 2)), max_steps=9)
+
+
+def normal(*shape, seed=0):
+    return jnp.asarray(np.random.default_rng(seed).normal(size=shape), float)
+
+
+def assert_trees_close(a, b, **tolerance):
+    jax.tree.map(lambda x, y: assert_allclose(x, y, **tolerance), a, b)
+
+
+def test_gru_cell_and_its_gradient_match_flax():
+    hidden, x = normal(5, 6), normal(5, 4, seed=1)
+    params = GRUCell().init(KEY, hidden, x)["params"]
+    params["input"]["bias"] = normal(18)
+
+    def flax_cell(params, hidden, x):
+        parts = {}
+        for index, gate in enumerate("rzn"):
+            of_gate = jax.tree.map(lambda p, i=index: jnp.split(p, 3, -1)[i], params)
+            parts |= {f"i{gate}": of_gate["input"], f"h{gate}": of_gate["hidden"]}
+        parts["hn"]["bias"] = jnp.zeros(6)
+        return jnp.sin(nn.GRUCell(6).apply({"params": parts}, hidden, x)[0]).sum()
+
+    def own_cell(params, hidden, x):
+        return jnp.sin(GRUCell().apply({"params": params}, hidden, x)).sum()
+
+    got, expected = (
+        jax.jit(jax.value_and_grad(cell, (0, 1, 2)))(params, hidden, x)
+        for cell in (own_cell, flax_cell)
+    )
+    assert_trees_close(got, expected, atol=1e-5)
+
+
+def test_bfloat16_product_and_its_gradient_are_close_to_float32():
+    x, kernel, grad = normal(30, 20), normal(20, 10, seed=1), normal(30, 10, seed=2)
+    (got, back), (expected, plain) = (jax.vjp(f, x, kernel) for f in (bfloat16_matmul, jnp.matmul))
+    assert got.dtype == jnp.float32
+    assert_trees_close((got, back(grad)), (expected, plain(grad)), atol=0.07)
+
+
+@pytest.mark.parametrize("share", [True, False])
+@pytest.mark.parametrize("torso", ["mlp", "gru"])
+def test_an_input_reaches_only_its_own_agent_environment_and_episode(torso, share):
+    network = AgentNetwork(NetworkSettings(torso=torso, share_parameters=share), SPEC)
+    params, memory, apply = network.init(KEY), network.initial_memory(5), jax.jit(network.apply)
+    obs, first = normal(7, 5, 3, 4), jnp.zeros((7, 5), bool).at[4, 2].set(True)
+    before = apply(params, memory, obs, first)[1]
+    after = apply(params, memory, obs.at[1, 2, 1].add(1), first)[1]
+    expected = np.zeros((7, 5, 3), bool)
+    expected[1 : 4 if torso == "gru" else 2, 2, 1] = True
+    assert_array_equal((before != after).any(-1), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "alike"),
+    [({}, False), ({"agent_id": False}, True), ({"share_parameters": False}, False)],
+)
+def test_agents_differ_by_id_or_by_parameters(options, alike):
+    network = AgentNetwork(NetworkSettings(**options), SPEC)
+    q = network.apply(network.init(KEY), None, jnp.ones((1, 1, 3, 4)), jnp.ones((1, 1), bool))[1]
+    assert np.allclose(q[0, 0, 0], q[0, 0, 1]) == alike
+
+
+def test_mixer_is_the_papers_formula_and_monotonic():
+    mixer, utilities, state = MonotonicMixer(4, 6), normal(200, 3), normal(200, 5, seed=1)
+    params = mixer.init(KEY, utilities, state)
+    params = jax.tree.map(lambda x: x + 0.1 * normal(*x.shape), params)
+
+    def dense(name, x):
+        return x @ params["params"][name]["kernel"] + params["params"][name]["bias"]
+
+    w1, w2, b2 = (dense(name, nn.relu(dense(f"{name}_in", state))) for name in ("w1", "w2", "b2"))
+    hidden = jnp.einsum("ba,bae->be", utilities, abs(w1).reshape(200, 3, 4)) + dense("b1", state)
+    expected = (nn.elu(hidden) * abs(w2)).sum(-1, keepdims=True) + b2
+    assert_allclose(mixer.apply(params, utilities, state), expected, atol=1e-4)
+    assert (jax.grad(lambda u: mixer.apply(params, u, state).sum())(utilities) >= 0).all()
+
+
+@pytest.mark.parametrize("teams", [None, ("x", "x", "y")])
+def test_a_deviation_is_the_value_with_one_action_replaced(teams):
+    spec = EnvSpec(SPEC.agents, 4, SPEC.actions, 9, teams=teams)
+    encode = Categorical(2).encode
+    critic = CentralCritic(ActorCriticSettings(critic_size=8), spec, encode, heads=2)
+    params, action = critic.init(KEY), (normal(2, 5, 3) > 0).astype(int)
+    batch = batch_of(action, np.zeros((2, 5, 1)), 2, obs=normal(3, 5, 3, 4))
+    got = critic.deviations(params, batch, encode(1 - action))
+    for agent in range(3):
+        flipped = batch._replace(action=action.at[..., agent].set(1 - action[..., agent]))
+        expected = critic.replayed(params, flipped)[:, :, agent if teams else 0]
+        assert_allclose(got[:, :, agent], expected, atol=1e-5)
+
+
+def test_recurrent_critic_advances_on_replayed_actions_only():
+    encode = Categorical(2).encode
+    critic = CentralCritic(ActorCriticSettings(torso="gru", critic_size=8), SPEC, encode)
+    params, action = critic.init(KEY), jnp.zeros((4, 1, 3), int)
+    batch = batch_of(action, np.zeros((4, 1, 1)), 2, obs=normal(5, 1, 3, 4))
+    other = action.at[1].set(1)
+
+    def changed(a, b):
+        return (a != b).any((1, 2, 3)).tolist()
+
+    replayed = critic.replayed(params, batch)
+    assert changed(replayed, critic.replayed(params, batch._replace(action=other)))[2]
+    branches = (critic.next(params, batch, encode(a)) for a in (action, other))
+    assert changed(*branches) == [False, True, False, False]
+    assert_allclose(critic.next(params, batch, encode(action))[:-1], replayed[1:], atol=1e-5)
