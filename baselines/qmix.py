@@ -29,16 +29,17 @@ from jmarl.updates.q_learning import td_errors, td_loss
 class Settings(QSettings):
     """Exploration, replay, targets and the agents' network are set in `QSettings`."""
 
-    mixer_size: Size = 32  # width of the mixing layer
-    hyper_size: Size = 64  # width of the networks that produce its weights
+    mixer_size: Size = 16  # width of the mixing layer
+    hyper_size: Size = 32  # width of the networks that produce its weights
     mixer_gain: Positive = 0.3  # scale of their initial parameters
+    mixer_skip: bool = True  # add the utilities' sum to the mix; false is the paper's mixer
 
 
 def build(s: Settings, env: Env) -> Trainer:
     spec = env.spec
     require_one_team(spec)
     agents = AgentNetwork(s, spec)
-    mixer = MonotonicMixer(s.mixer_size, s.hyper_size, s.mixer_gain, spec.state_scale, s.precision)
+    mixer = MonotonicMixer(s.mixer_size, s.hyper_size, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip)
 
     def init_params(key: Array) -> Params:
         agents_key, mixer_key = jax.random.split(key)

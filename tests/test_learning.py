@@ -44,13 +44,15 @@ def two_step_utilities(job, learner):
 PAPER = REPLAY | {"epsilon_start": 1.0, "epsilon_end": 1.0, "td_lambda": 0.0, "gamma": 0.99}
 
 
-def test_qmix_reaches_8_on_the_two_step_game_with_the_true_values():
-    job, learner, score = learned("qmix", "toy/two_step", 500, PAPER)
+@pytest.mark.parametrize("skip", [False, True])
+def test_qmix_reaches_8_on_the_two_step_game_with_the_true_values(skip):
+    job, learner, score = learned("qmix", "toy/two_step", 500, PAPER | {"mixer_skip": skip})
     assert score == 8
     q, s = two_step_utilities(job, learner), job.settings
     joint = jnp.stack(jnp.broadcast_arrays(q[:, 0, :, None], q[:, 1, None, :]), -1)
     state = jnp.broadcast_to(jnp.tile(jnp.eye(3), 2)[:, None, None], (3, 2, 2, 6))
-    team = MonotonicMixer(s.mixer_size, s.hyper_size).apply(learner.params["mixer"], joint, state)
+    mixer = MonotonicMixer(s.mixer_size, s.hyper_size, skip=skip)
+    team = mixer.apply(learner.params["mixer"], joint, state)
     expected = [[[6.93, 6.93], [7.92, 7.92]], [[7, 7], [7, 7]], [[0, 1], [1, 8]]]
     assert_allclose(team[..., 0], expected, atol=0.1)
 

@@ -13,6 +13,7 @@ algo:
   mixer_size: 64
   hyper_size: 256
   mixer_gain: 0.001
+  mixer_skip: false
   num_envs: 16
   rollout_steps: 128
   sequence_length: 128

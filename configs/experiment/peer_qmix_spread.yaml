@@ -9,3 +9,4 @@ algo:
   mixer_size: 32
   hyper_size: 128
   mixer_gain: 0.001
+  mixer_skip: false

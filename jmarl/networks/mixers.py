@@ -10,13 +10,18 @@ from jmarl.networks.layers import Dense
 
 
 class MonotonicMixer(nn.Module):
-    """ELU(q·|W1| + b1)·|w2| + b2, with the weights computed from the global state."""
+    """ELU(q·|W1| + b1)·|w2| + b2, with the weights computed from the global state.
+
+    With `skip`, the sum of the utilities is added, which keeps it monotonic. Without, negative
+    returns can push every ELU into its flat part, where the agents get no gradient.
+    """
 
     size: int = 32
     hyper_size: int = 64
     gain: ArrayLike = 1.0
     state_scale: tuple[float, ...] | None = None
     precision: str = "float32"
+    skip: bool = False
 
     @nn.compact
     def __call__(self, utilities: Array, state: Array) -> Array:
@@ -33,4 +38,5 @@ class MonotonicMixer(nn.Module):
         b1 = Dense(self.size, self.precision, self.gain, name="b1")(state)
         hidden = nn.elu((utilities[..., None] * w1).sum(-2) + b1)
         w2 = jnp.abs(hyper("w2", self.hyper_size, self.size))
-        return (hidden * w2).sum(-1, keepdims=True) + hyper("b2", self.size, 1)
+        value = (hidden * w2).sum(-1, keepdims=True) + hyper("b2", self.size, 1)
+        return value + utilities.sum(-1, keepdims=True) if self.skip else value

@@ -57,12 +57,12 @@ class OffPolicySettings(OnlineSettings):
     replay: Literal["uniform", "prioritised"] = "uniform"
     replay_steps: Size = 100_000  # capacity per seed, in environment steps
     sequence_length: Size | None = None  # steps per item; 1: transitions; None: a whole rollout
-    batch_size: Size = 32  # items per update
-    updates: Period = 4  # per iteration, that is per num_envs × rollout_steps steps
+    batch_size: Size = 8  # items per update
+    updates: Period = 16  # per iteration, that is per num_envs × rollout_steps steps
     warmup_steps: Count = 5_000  # collected before the first update
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.4  # rises to 1 over the run
-    tau: Rate = 0.05  # how far targets move to the online parameters; 1 is a hard copy
+    tau: Rate = 0.1  # how far targets move to the online parameters; 1 is a hard copy
     target_period: Period = 1  # updates between those moves
 
 
@@ -78,8 +78,8 @@ class EpsilonSettings:
     """The chance that an agent acts at random while training."""
 
     epsilon_start: Fraction = 1.0
-    epsilon_end: Fraction = 0.05
-    epsilon_decay: NonNegative = 0.1  # the share of the run over which ε falls
+    epsilon_end: Fraction = 0.01
+    epsilon_decay: NonNegative = 0.5  # the share of the run over which ε falls
 
 
 @settings
@@ -97,6 +97,10 @@ class QSettings(OffPolicySettings, ValueSettings):
     }
 
     double_q: bool = True
+    default_steps: Steps = 4_000_000
+    layers: Depth = 3
+    gamma: Fraction = 0.85
+    lr: Positive = 4e-3
 
 
 @settings
