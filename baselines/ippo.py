@@ -6,6 +6,7 @@ python baselines/ippo.py env=mpe/spread seeds=8
 from jax import Array
 
 from jmarl.envs import Env
+from jmarl.envs.history import with_history
 from jmarl.loops.actors import policy_for
 from jmarl.loops.ppo import ppo
 from jmarl.loops.trainer import Trainer
@@ -22,6 +23,7 @@ class Settings(PPOSettings):
 
 
 def build(s: Settings, env: Env) -> Trainer:
+    env = with_history(env, s)
     policy = policy_for(env.spec, Gaussian)
     agents = AgentNetwork(s, env.spec, policy.outputs, gain=0.01)
     critic = AgentNetwork(s, env.spec, outputs=1)

@@ -10,6 +10,7 @@ from typing import Any
 from jax import Array
 
 from jmarl.envs import Env
+from jmarl.envs.history import with_history
 from jmarl.loops.actors import components_of, epsilon_greedy_actor
 from jmarl.loops.off_policy import td_learning
 from jmarl.loops.trainer import Trainer
@@ -26,6 +27,7 @@ class Settings(QSettings):
 
 
 def build(s: Settings, env: Env) -> Trainer:
+    env = with_history(env, s)
     spec = env.spec
     agents = AgentNetwork(s, spec)
 

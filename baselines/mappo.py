@@ -8,6 +8,7 @@ The critic runs once per environment and gives one value for a team, or one for 
 from jax import Array
 
 from jmarl.envs import Env
+from jmarl.envs.history import with_history
 from jmarl.loops.actors import policy_for
 from jmarl.loops.ppo import ppo
 from jmarl.loops.trainer import Trainer
@@ -25,6 +26,7 @@ class Settings(PPOSettings, CriticSettings):
 
 
 def build(s: Settings, env: Env) -> Trainer:
+    env = with_history(env, s)
     policy = policy_for(env.spec, Gaussian)
     agents = AgentNetwork(s, env.spec, policy.outputs, gain=0.01)
     critic = StateNetwork(s, env.spec, outputs=env.spec.num_learners)

@@ -11,6 +11,7 @@ from typing import ClassVar
 from jax import Array
 
 from jmarl.envs import Env
+from jmarl.envs.history import with_history
 from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_team
 from jmarl.loops.on_policy import on_policy
 from jmarl.loops.trainer import Trainer
@@ -33,6 +34,7 @@ class Settings(OnPolicySettings, ValueSettings):
 
 
 def build(s: Settings, env: Env) -> Trainer:
+    env = with_history(env, s)
     spec = env.spec
     require_one_team(spec)
     agents = AgentNetwork(s, spec)

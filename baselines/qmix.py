@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs import Env
+from jmarl.envs.history import with_history
 from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_team
 from jmarl.loops.off_policy import td_learning
 from jmarl.loops.trainer import Trainer
@@ -35,6 +36,7 @@ class Settings(QSettings):
 
 
 def build(s: Settings, env: Env) -> Trainer:
+    env = with_history(env, s)
     spec = env.spec
     require_one_team(spec)
     agents = AgentNetwork(s, spec)

@@ -14,6 +14,7 @@ from jmarl.loops.rollout import Players, Rollout
 from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
 from jmarl.replay.buffer import Buffer
 from jmarl.replay.ring import Ring
+from jmarl.replay.windows import WindowRing
 from jmarl.settings import OffPolicySettings
 from jmarl.updates.batch import Batch, split_sequences
 from jmarl.updates.learner import (
@@ -50,7 +51,10 @@ def off_policy(
         f"algo.replay_steps={s.replay_steps} cannot hold one rollout of {steps} steps "
         "(algo.num_envs × algo.rollout_steps).",
     )
-    buffer = Buffer(Ring(s.replay_steps // steps, steps // length), s.replay == "prioritised")
+    ring = Ring(s.replay_steps // steps, steps // length)
+    if s.torso == "starformer":
+        ring = WindowRing(ring.blocks, ring.block_size, s.num_envs, length, s.window)
+    buffer = Buffer(ring, s.replay == "prioritised")
 
     def collect(learner: Any, players: Players, key: Array, progress: Any) -> Any:
         params = acting_params(learner)

@@ -1,5 +1,6 @@
 """One torso for a team, with shared or per-agent parameters."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,7 +9,8 @@ from jax import Array
 
 from jmarl.envs.spec import EnvSpec
 from jmarl.errors import require
-from jmarl.networks.torsos import TORSOS
+from jmarl.networks.starformer import StARformer
+from jmarl.networks.torsos import TORSOS, Torso
 from jmarl.settings import NetworkSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
@@ -28,7 +30,8 @@ class AgentNetwork:
             "algo.encoder=cnn needs grid observations, and this environment's are vectors.",
         )
         grid_shape = None if s.encoder == "dense" else spec.grid_shape
-        self.torso = TORSOS[s.torso](s, outputs or spec.actions.width, gain, grid_shape)
+        make = partial(StARformer.for_spec, spec) if s.torso == "starformer" else TORSOS[s.torso]
+        self.torso: Torso = make(s, outputs or spec.actions.width, gain, grid_shape)
         self.num_agents, self.shared = spec.num_agents, s.share_parameters
         self.id_size = spec.num_agents if self.shared and s.agent_id else 0
         self.features = spec.obs_size + self.id_size

@@ -16,7 +16,7 @@ from jmarl.settings.schema import (
 )
 
 Presets = dict[str, dict[str, Any]]
-Torso = Literal["mlp", "gru"]
+Torso = Literal["mlp", "gru", "starformer"]
 Activation = Literal["relu", "tanh"]
 
 
@@ -32,6 +32,15 @@ class NetworkSettings:
     share_parameters: bool = True  # one network for all agents, or one each
     agent_id: bool = True  # tell a shared network which agent it is acting for
     precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products' inputs
+
+    # For torso=starformer, which has `layers` layers in each of its two transformers.
+    window: Size = 8  # steps that one output reads, its own included
+    sequence_width: Size = 32
+    step_width: Size = 16
+    attention_heads: Size = 2
+    state_tokens: Size = 6  # at most; an observation is cut into so many groups or patches
+    conditioning: Literal["reward", "return_to_go", "none"] = "reward"  # of the previous step
+    target_return: float | None = None  # where return_to_go starts, in unscaled reward
 
 
 @settings
