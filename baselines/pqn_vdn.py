@@ -16,7 +16,7 @@ from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_
 from jmarl.loops.on_policy import on_policy
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
-from jmarl.settings import OnPolicySettings, Presets, ValueSettings, settings
+from jmarl.settings import Fraction, OnPolicySettings, Positive, Presets, ValueSettings, settings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Metrics, Params
 from jmarl.updates.q_learning import additive, td_errors, td_loss
@@ -27,10 +27,22 @@ class Settings(OnPolicySettings, ValueSettings):
     """Rollouts and epochs are set in `OnPolicySettings`, λ and ε in `ValueSettings`."""
 
     presets: ClassVar[Presets] = {
-        "smax": {"gamma": 0.99, "reward_scale": 10.0, "rollout_steps": 32},
+        "smax": {
+            "default_steps": 8_000_000,
+            "num_envs": 128,
+            "rollout_steps": 8,
+            "gamma": 0.99,
+            "reward_scale": 10.0,
+            "lr": 2e-3,
+            "td_lambda": 0.8,
+            "epsilon_end": 0.03,
+            "epsilon_decay": 0.3,
+        },
     }
 
     layer_norm: bool = True
+    gamma: Fraction = 0.85
+    lr: Positive = 5e-3
 
 
 def build(s: Settings, env: Env) -> Trainer:

@@ -6,7 +6,6 @@ utility, each agent's greedy action is also the team's.
     python baselines/qmix.py env=mpe/spread seeds=8
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -41,20 +40,25 @@ def build(s: Settings, env: Env) -> Trainer:
     spec = env.spec
     require_one_team(spec)
     agents = AgentNetwork(s, spec)
-    mixer = MonotonicMixer(s.mixer_size, s.hyper_size, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip)
+    mixer = MonotonicMixer(
+        s.mixer_size, s.hyper_size, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip
+    )
 
     def init_params(key: Array) -> Params:
         agents_key, mixer_key = jax.random.split(key)
         utilities, state = jnp.zeros(spec.num_agents), jnp.zeros(spec.global_state_size)
         return {"agents": agents.init(agents_key), "mixer": mixer.init(mixer_key, utilities, state)}
 
+    def mix(params: Params) -> Any:
+        return lambda utilities, state: mixer.apply(params["mixer"], utilities, state)
+
     def loss(params: Params, target: Params, batch: Batch, weight: Array | None) -> Any:
         errors = td_errors(
             agents.unroll(params["agents"], batch),
             agents.unroll(target["agents"], batch),
             batch,
-            mix=partial(mixer.apply, params["mixer"]),
-            mix_target=partial(mixer.apply, target["mixer"]),
+            mix=mix(params),
+            mix_target=mix(target),
             gamma=s.gamma,
             td_lambda=s.td_lambda,
             double_q=s.double_q,

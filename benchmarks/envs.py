@@ -80,7 +80,8 @@ def _action(noise: Array, legal: Any) -> Array:
 
 
 def steps_per_second(play: Play, noise: Array) -> float:
-    run, key, times = jax.jit(play), jax.random.key(0), []
+    run, key = jax.jit(play), jax.random.key(0)
+    times: list[float] = []
     jax.block_until_ready(run(key, noise))
     while sum(times) < 1 or len(times) < 3:
         began = time.perf_counter()

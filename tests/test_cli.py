@@ -22,7 +22,7 @@ SMALL = [
     *("algo.torso=gru", "algo.hidden_size=8", "algo.num_envs=4", "algo.rollout_steps=7"),
     *("algo.replay=prioritised", "algo.replay_steps=500", "algo.warmup_steps=100"),
 ]
-# The command line, stopped by `signal` during its nth call of `target`, once that call's work is done.
+# The command line, sent a signal at the end of its nth call of some method.
 SIGNALLED = """
 import os, sys, importlib
 from jmarl.cli import main

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import batch_of
 
+from jmarl import reductions
 from jmarl.envs import Discrete, EnvSpec
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
@@ -126,3 +127,13 @@ def test_recurrent_critic_advances_on_replayed_actions_only():
     branches = (critic.next(params, batch, encode(a)) for a in (action, other))
     assert changed(*branches) == [False, True, False, False]
     assert_allclose(critic.next(params, batch, encode(action))[:-1], replayed[1:], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 5, reductions.MAX_WRITTEN_OUT + 1])
+def test_written_out_reductions_match_numpy_with_ties(size):
+    x = jnp.round(normal(40, size)).at[0].set(-jnp.inf)
+    assert_array_equal(reductions.argmax(x), np.argmax(x, -1))
+    assert_array_equal(reductions.least(x, 1), np.min(x, 1))
+    got, back = jax.vjp(lambda x: reductions.total(x, -1), x)
+    assert_array_equal(got, np.sum(x, -1))
+    assert_array_equal(back(jnp.arange(40.0))[0], np.arange(40)[:, None] * np.ones(size))

@@ -10,6 +10,7 @@ algo:
   hidden_size: 512
   layers: 2
   layer_norm: true
+  dueling: false
   precision: bfloat16
   num_envs: 128
   rollout_steps: 128

@@ -9,6 +9,7 @@ algo:
   hidden_size: 512
   layers: 1
   layer_norm: false
+  dueling: false
   precision: bfloat16
   mixer_size: 64
   hyper_size: 256

@@ -10,6 +10,7 @@ algo:
   hidden_size: 64
   layers: 1
   layer_norm: false
+  dueling: false
   precision: bfloat16
   num_envs: 8
   rollout_steps: 26

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 from jax import Array
 
-from jmarl.errors import require
 from jmarl.loops.trainer import Clock
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
@@ -22,12 +21,6 @@ class ActorCritic:
     s: ActorCriticSettings
     agents: AgentNetwork
     critic: CentralCritic
-
-    def __post_init__(self) -> None:
-        require(
-            self.s.torso != "starformer",
-            "algo.torso=starformer is for the Q-learners and PPO. Use mlp or gru here.",
-        )
 
     def init(self, key: Array, actor_target: bool = True) -> dict[str, Learner]:
         actor_key, critic_key = jax.random.split(key)

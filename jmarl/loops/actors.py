@@ -46,7 +46,7 @@ def to_env_action(space: ActionSpace, action: Array) -> Array:
     if not isinstance(space, Continuous):
         return action
     low, high = np.asarray(space.low, np.float32), np.asarray(space.high, np.float32)
-    return low + (jnp.clip(action, -1, 1) + 1) / 2 * (high - low)
+    return (jnp.clip(action, -1, 1) + 1) / 2 * (high - low) + low
 
 
 def epsilon_at(s: EpsilonSettings, progress: Array) -> Array:

@@ -55,7 +55,7 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
         play = begin(env, actor, keys[-1], PARALLEL_EPISODES)
         returns = jnp.zeros((PARALLEL_EPISODES, env.spec.num_agents))
         start = play, wanted, returns, jnp.zeros_like(wanted)
-        _, _, returns, won = jax.lax.while_loop(unfinished, step, start)
+        returns, won = jax.lax.while_loop(unfinished, step, start)[2:]
         return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
 
     return repeat(block, None, 0, -(-episodes // PARALLEL_EPISODES))[1]

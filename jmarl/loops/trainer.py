@@ -1,6 +1,7 @@
 """What a baseline builds and a run drives."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,8 @@ from jmarl.loops.rollout import Players
 from jmarl.updates.learner import Learner, Metrics
 
 
-class Clock(NamedTuple):
+@dataclass(frozen=True)
+class Clock:
     """When an iteration or an update happens. Only `key` differs between seeds."""
 
     key: Array

@@ -54,7 +54,7 @@ class AgentNetwork:
         and outputs [time, batch, agent, output]."""
         variables = {"params": params}
         if not self.shared:
-            each = jax.vmap(self.torso.apply, in_axes=(0, 1, 2, None), out_axes=(1, 2))
+            each: Any = jax.vmap(self.torso.apply, in_axes=(0, 1, 2, None), out_axes=(1, 2))
             return each(variables, memory, obs, first)
         steps, batch, agents = obs.shape[:3]
         if self.id_size:

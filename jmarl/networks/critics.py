@@ -24,7 +24,7 @@ class StateNetwork(AgentNetwork):
     def __init__(
         self, s: CriticSettings, spec: EnvSpec, outputs: int, extra: int = 0, **changes: Any
     ) -> None:
-        own = {"torso": s.central_torso, "hidden_size": s.critic_size, "encoder": "dense"}
+        own: Any = {"torso": s.central_torso, "hidden_size": s.critic_size, "encoder": "dense"}
         s = dataclasses.replace(s, share_parameters=True, agent_id=False, **own | changes)
         viewer = dataclasses.replace(
             spec, agents=("critic",), obs_size=spec.global_state_size + extra

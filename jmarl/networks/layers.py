@@ -29,7 +29,8 @@ def bfloat16_matmul(x: Array, kernel: Array) -> Array:
 
 
 def _matmul_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _contract(x, kernel, 1, 0), (x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16))
+    # The kernel is saved as it came: a scan would stack a rounded copy for every step.
+    return _contract(x, kernel, 1, 0), (x.astype(jnp.bfloat16), kernel)
 
 
 def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
@@ -61,6 +62,27 @@ class Dense(nn.Module):
 
 def _orthogonal(key: Array, shape: tuple[int, int], gain: Any) -> Array:
     return nn.initializers.orthogonal()(key, shape) * gain
+
+
+class DuelingHead(nn.Module):
+    """A value plus an advantage per action (Wang et al., 2016): [..., in] -> [..., actions].
+
+    A rarely taken action then keeps up with the state's value. Both parts are linear, so they are
+    joined in the kernel and cost one product.
+    """
+
+    actions: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        def joined(parts: Array) -> Array:
+            value, advantage = parts[..., :1], parts[..., 1:]
+            return value + advantage - advantage.mean(-1, keepdims=True)
+
+        kernel = self.param("kernel", _orthogonal, (x.shape[-1], 1 + self.actions), 0.01)
+        bias = self.param("bias", nn.initializers.zeros, (1 + self.actions,))
+        y = x.reshape(-1, x.shape[-1]) @ joined(kernel) + joined(bias)
+        return y.reshape(*x.shape[:-1], self.actions)
 
 
 class Stack(nn.Module):

@@ -7,6 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jmarl.networks.layers import Dense
+from jmarl.reductions import total
 
 
 class MonotonicMixer(nn.Module):
@@ -36,7 +37,7 @@ class MonotonicMixer(nn.Module):
         w1 = jnp.abs(hyper("w1", self.hyper_size, agents * self.size))
         w1 = w1.reshape(*utilities.shape, self.size)
         b1 = Dense(self.size, self.precision, self.gain, name="b1")(state)
-        hidden = nn.elu((utilities[..., None] * w1).sum(-2) + b1)
+        hidden = nn.elu(total(utilities[..., None] * w1, -2) + b1)
         w2 = jnp.abs(hyper("w2", self.hyper_size, self.size))
         value = (hidden * w2).sum(-1, keepdims=True) + hyper("b2", self.size, 1)
         return value + utilities.sum(-1, keepdims=True) if self.skip else value

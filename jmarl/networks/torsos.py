@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.networks.gru import GRUCell
-from jmarl.networks.layers import Dense, GridEncoder, Stack
+from jmarl.networks.layers import Dense, DuelingHead, GridEncoder, Stack
 from jmarl.settings import NetworkSettings
 
 
@@ -40,6 +40,8 @@ class Torso(nn.Module):
     @nn.nowrap
     def head(self, x: Array) -> Array:
         # Always float32: it is cheap, and rounding would blur small gaps between actions.
+        if getattr(self.s, "dueling", False):
+            return DuelingHead(self.outputs, name="head")(x)
         return Dense(self.outputs, gain=self.output_gain, name="head")(x)
 
 

@@ -33,8 +33,11 @@ def split_cpu(seeds: int) -> None:
     if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = cores or 1
+    # The fewest equal shares that keep every core busy.
+    shares = (count for count in range(cores, 8 * cores + 1) if seeds % count == 0)
     with contextlib.suppress(RuntimeError):  # JAX has started
-        jax.config.update("jax_num_cpu_devices", _largest_divisor(seeds, 4 * (cores or 1)))
+        jax.config.update("jax_num_cpu_devices", next(shares, _largest_divisor(seeds, cores)))
 
 
 def seed_mesh(seeds: int) -> Mesh:

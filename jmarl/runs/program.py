@@ -22,7 +22,7 @@ INIT, TRAIN, EVALUATE = range(3)  # a seed's independent random streams
 
 
 class Program:
-    """Seeds, numeric hyperparameters and lengths are arguments, so changing them compiles nothing."""
+    """Seeds, numeric hyperparameters and run lengths are arguments, so new ones reuse it."""
 
     def __init__(self, job: Job) -> None:
         self.job = job

@@ -16,7 +16,7 @@ def episode_figures(
 ) -> Figures:
     """Means per finished episode. Seeds whose index is in `failed` get None."""
     returns = np.asarray(sums["returns"])  # [seed, agent]
-    totals = {"return": spec.team_reward(returns)}  # type: ignore[arg-type]
+    totals: dict[str, Any] = {"return": spec.team_reward(returns)}  # type: ignore[arg-type]
     if not spec.cooperative:
         for team in dict.fromkeys(spec.teams or ()):
             members = returns[:, np.array(spec.teams) == team]

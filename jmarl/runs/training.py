@@ -82,7 +82,7 @@ class Training:
             names = ["learner"] if self._finished() else ["learner", "players", "buffer"]
             parts = _parts(program.shapes, names).items()
             found = {name: checkpoints.read_part(saved, name, like) for name, like in parts}
-            state = program.place(TrainState(**dict.fromkeys(TrainState._fields) | found))
+            state = program.place(TrainState._make(map(found.get, TrainState._fields)))
         self.folder.rewind_log(self.at.log_rows)
         program.compile(*(() if saved else ("init",)), "chunk", "evaluate")
         state = state or jax.block_until_ready(program.init())

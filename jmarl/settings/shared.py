@@ -21,7 +21,20 @@ Activation = Literal["relu", "tanh"]
 
 
 @settings
-class NetworkSettings:
+class StARformerSettings:
+    """For `torso=starformer`, which has `layers` layers in each of its two transformers."""
+
+    window: Size = 8  # steps that one output reads, its own included
+    sequence_width: Size = 32
+    step_width: Size = 16
+    attention_heads: Size = 2
+    state_tokens: Size = 6  # at most; an observation is cut into so many groups or patches
+    conditioning: Literal["reward", "return_to_go", "none"] = "reward"  # of the previous step
+    target_return: float | None = None  # where return_to_go starts, in unscaled reward
+
+
+@settings
+class NetworkSettings(StARformerSettings):
     torso: Torso = "mlp"
     hidden_size: Size = 64
     layers: Depth = 2  # dense layers; a GRU comes after them
@@ -32,15 +45,6 @@ class NetworkSettings:
     share_parameters: bool = True  # one network for all agents, or one each
     agent_id: bool = True  # tell a shared network which agent it is acting for
     precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products' inputs
-
-    # For torso=starformer, which has `layers` layers in each of its two transformers.
-    window: Size = 8  # steps that one output reads, its own included
-    sequence_width: Size = 32
-    step_width: Size = 16
-    attention_heads: Size = 2
-    state_tokens: Size = 6  # at most; an observation is cut into so many groups or patches
-    conditioning: Literal["reward", "return_to_go", "none"] = "reward"  # of the previous step
-    target_return: float | None = None  # where return_to_go starts, in unscaled reward
 
 
 @settings
@@ -78,7 +82,7 @@ class OffPolicySettings(OnlineSettings):
 @settings
 class OnPolicySettings(OnlineSettings):
     replay: str | None = None  # must stay unset: these algorithms learn from fresh steps only
-    epochs: Period = 4  # passes over each rollout
+    epochs: Period = 2  # passes over each rollout
     minibatches: Size = 4  # updates per pass
 
 
@@ -96,13 +100,30 @@ class ValueSettings(EpsilonSettings):
     """What every kind of Q-learning has."""
 
     td_lambda: Fraction = 0.5  # 0: one-step targets
+    dueling: bool = True  # Q as a value plus advantages
     huber_delta: Positive | None = None  # None: squared error
+
+
+# A convention for messages forms only if replay is fresh and partners are seldom random.
+TALKING = {"gamma": 0.9, "td_lambda": 0.8, "epsilon_decay": 0.1, "replay_steps": 20_000, "lr": 2e-3}
 
 
 @settings
 class QSettings(OffPolicySettings, ValueSettings):
     presets: ClassVar[Presets] = {
-        "smax": {"gamma": 0.99, "reward_scale": 10.0, "rollout_steps": 16},
+        "reference": TALKING | {"default_steps": 8_000_000, "layers": 2},
+        "speaker_listener": TALKING | {"default_steps": 2_000_000, "share_parameters": False},
+        "smax": {
+            "default_steps": 3_000_000,
+            "layers": 2,
+            "rollout_steps": 16,
+            "batch_size": 16,
+            "updates": 4,
+            "gamma": 0.97,
+            "reward_scale": 10.0,
+            "lr": 2e-3,
+            "epsilon_decay": 0.2,
+        },
     }
 
     double_q: bool = True
@@ -116,7 +137,7 @@ class QSettings(OffPolicySettings, ValueSettings):
 class CriticSettings(NetworkSettings):
     """For critics that see the global state."""
 
-    critic_size: Size = 128
+    critic_size: Size = 64
     critic_torso: Literal["mlp", "gru"] | None = None  # None: a GRU if the agents have memory
 
     @property
@@ -126,9 +147,15 @@ class CriticSettings(NetworkSettings):
 
 @settings
 class ActorCriticSettings(OffPolicySettings, CriticSettings):
-    critic_layers: Depth = 1  # per head, after the layer that joins state and actions
+    presets: ClassVar[Presets] = {
+        "tag": {"share_parameters": False},
+        "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
+    }
+
+    critic_layers: Depth = 2  # per head, after the layer that joins state and actions
     actor_lr: Positive = 3e-3  # `lr` is the critic's
-    td_lambda: Fraction = 0.0  # 0: one-step targets
+    td_lambda: Fraction = 0.4  # 0: one-step targets
+    default_steps: Steps = 1_000_000
 
 
 @settings
@@ -139,9 +166,19 @@ class DDPGSettings(ActorCriticSettings, EpsilonSettings):
 
 @settings
 class PPOSettings(OnPolicySettings):
-    presets: ClassVar[Presets] = {"smax": {"gamma": 0.99, "rollout_steps": 32}}
+    presets: ClassVar[Presets] = {
+        "smax": {
+            "default_steps": 6_000_000,
+            "num_envs": 256,
+            "rollout_steps": 16,
+            "gamma": 0.99,
+            "lr": 5e-3,
+            "entropy_weight": 0.02,
+        },
+    }
 
-    gae_lambda: Fraction = 0.9
+    default_steps: Steps = 4_000_000
+    gae_lambda: Fraction = 0.8
     clip: Positive = 0.2  # how far the probability ratio may move from 1
     value_weight: NonNegative = 0.5
     entropy_weight: NonNegative = 0.01

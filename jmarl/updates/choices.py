@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.reductions import argmax, total
+
 Components = tuple[int, ...] | None
 
 
@@ -20,7 +22,7 @@ def split_components(scores: Array, components: Components) -> list[Array]:
 def best_legal(scores: Array, legal: Array, components: Components = None) -> Array:
     """The legal action with the highest score; the first one in a tie."""
     parts = split_components(jnp.where(legal, scores, -jnp.inf), components)
-    best = [part.argmax(-1) for part in parts]
+    best = [argmax(part) for part in parts]
     return jnp.stack(best, -1) if components else best[0]
 
 
@@ -34,7 +36,7 @@ def one_hot(action: Array, width: int, components: Components = None) -> Array:
 
 def pick(scores: Array, action: Array, components: Components = None) -> Array:
     """[...]: the score of `action`, summed over components."""
-    return jnp.where(one_hot(action, scores.shape[-1], components), scores, 0).sum(-1)
+    return total(jnp.where(one_hot(action, scores.shape[-1], components), scores, 0), -1)
 
 
 def epsilon_greedy(

@@ -57,7 +57,7 @@ class Categorical:
 
     def target_entropy(self, legal: Array, share: ArrayLike) -> Array:
         """`share` of the entropy of a uniform choice among the legal actions."""
-        return share * self.entropy(jnp.zeros(legal.shape), legal)
+        return self.entropy(jnp.zeros(legal.shape), legal) * share
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.reductions import total
 from jmarl.updates.batch import Batch, align, masked_mean
 from jmarl.updates.choices import Components, best_legal, pick
 from jmarl.updates.returns import lambda_returns
@@ -23,7 +24,7 @@ def independent(utilities: Array, state: Array) -> Array:
 
 def additive(utilities: Array, state: Array) -> Array:
     """VDN: the team's value is the sum of the utilities."""
-    return utilities.sum(-1, keepdims=True)
+    return total(utilities, -1)[..., None]
 
 
 def td_errors(

@@ -15,10 +15,10 @@ from jmarl.envs.mpe.world import (
     direction,
     one_hot,
     squared_goal_distance,
-    total,
 )
 from jmarl.envs.spec import ActionSpace, Continuous, Discrete, MultiDiscrete
 from jmarl.errors import require
+from jmarl.reductions import total
 
 
 class Reference(ParticleEnv):

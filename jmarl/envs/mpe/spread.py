@@ -11,11 +11,10 @@ from jmarl.envs.mpe.world import (
     ParticleEnv,
     World,
     action_space,
-    least,
     squared_distances,
-    total,
 )
 from jmarl.errors import require
+from jmarl.reductions import least, total
 
 AGENT = Body(radius=0.15, colour="tab:blue", acceleration=5.0)
 LANDMARK = Body(radius=0.05, colour="black")

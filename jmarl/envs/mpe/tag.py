@@ -12,9 +12,9 @@ from jmarl.envs.mpe.world import (
     World,
     action_space,
     squared_distances,
-    total,
 )
 from jmarl.errors import require
+from jmarl.reductions import total
 
 ADVERSARY = Body(radius=0.075, colour="tab:red", acceleration=3.0, max_speed=1.0)
 PREY = Body(radius=0.05, colour="tab:green", acceleration=4.0, max_speed=1.3)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from jmarl.envs.base import DenseEnv, Observation, Outcome
 from jmarl.envs.mpe.readout import Readout, Signal
 from jmarl.envs.spec import ActionSpace, Continuous, Discrete, EnvSpec, MultiDiscrete, size_mask
 from jmarl.errors import require
+from jmarl.reductions import total
 
 DT = 0.1
 DAMPING = 0.25
@@ -205,19 +205,3 @@ def squared_goal_distance(world: World, seekers: Array) -> Array:
     assert world.goal is not None
     to_landmarks = squared_distances(seekers, world.pos[len(world.vel) :])
     return total(jnp.where(world.goal > 0.5, to_landmarks, 0.0), axis=1)
-
-
-# XLA gives each reduction a kernel of its own, but fuses one that is written out term by term.
-MAX_WRITTEN_OUT = 8
-
-
-def total(x: Array, axis: int = 0) -> Array:
-    return x.sum(axis) if x.shape[axis] > MAX_WRITTEN_OUT else reduce(jnp.add, _terms(x, axis))
-
-
-def least(x: Array, axis: int = 0) -> Array:
-    return x.min(axis) if x.shape[axis] > MAX_WRITTEN_OUT else reduce(jnp.minimum, _terms(x, axis))
-
-
-def _terms(x: Array, axis: int) -> list[Array]:
-    return [jax.lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]

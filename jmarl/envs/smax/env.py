@@ -18,6 +18,7 @@ from jmarl.envs.smax.state import FIRST_ATTACK, MAP_SIZE, STOP, Battle
 from jmarl.envs.smax.units import UNIT_TYPES, Units, Values, units_of
 from jmarl.envs.spec import Discrete, EnvSpec
 from jmarl.errors import require, unknown
+from jmarl.reductions import total
 
 ATTACK_MODES = ("closest", "random")
 
@@ -106,13 +107,13 @@ class Smax(DenseEnv):
         action = jnp.concatenate([actions.T, replies], dtype=jnp.int32)
         after = fight(before, units, action, reload_draw, self.walls_cause_death)
 
-        allies_left = _total(after.health[units.allies]) > 0
-        enemies_left = _total(after.health[units.enemies]) > 0
+        allies_left = total(after.health[units.allies]) > 0
+        enemies_left = total(after.health[units.enemies]) > 0
         won = allies_left & ~enemies_left
         terminated = ~(allies_left & enemies_left)
         truncated = ~terminated & (after.steps >= self.spec.max_steps)
         health_lost = (before.health - after.health) / units.max_health
-        reward = _total(health_lost[units.enemies]) / self.num_enemies + won * self.won_battle_bonus
+        reward = total(health_lost[units.enemies]) / self.num_enemies + won * self.won_battle_bonus
         return after, Outcome(
             jnp.broadcast_to(reward[:, None], actions.shape), terminated, truncated, won
         )
@@ -138,8 +139,3 @@ class Smax(DenseEnv):
             names = self.scenario.allies + self.scenario.enemies
             kind = np.array([[list(UNIT_TYPES).index(name)] for name in names], np.int32)
         return units_of(kind, self.num_allies)
-
-
-def _total(values: Array) -> Array:
-    """[unit, env] -> [env], written out because the CPU backend's small reductions are slow."""
-    return sum(values[1:], start=values[0])
