@@ -13,7 +13,7 @@ from jmarl.envs import Discrete, EnvSpec
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
 from jmarl.networks.gru import GRUCell
-from jmarl.networks.layers import bfloat16_matmul
+from jmarl.networks.layers import DuelingHead, bfloat16_matmul
 from jmarl.networks.mixers import MonotonicMixer
 from jmarl.settings import ActorCriticSettings, NetworkSettings
 from jmarl.updates.policies import Categorical
@@ -53,11 +53,12 @@ def test_gru_cell_and_its_gradient_match_flax():
     assert_trees_close(got, expected, atol=1e-5)
 
 
-def test_bfloat16_product_and_its_gradient_are_close_to_float32():
-    x, kernel, grad = normal(30, 20), normal(20, 10, seed=1), normal(30, 10, seed=2)
+@pytest.mark.parametrize("rows", [30, 1000])  # either side of CHEAP_TRANSPOSE
+def test_bfloat16_product_and_its_gradient_are_close_to_float32(rows):
+    x, kernel, grad = normal(rows, 20), normal(20, 10, seed=1), normal(rows, 10, seed=2)
     (got, back), (expected, plain) = (jax.vjp(f, x, kernel) for f in (bfloat16_matmul, jnp.matmul))
     assert got.dtype == jnp.float32
-    assert_trees_close((got, back(grad)), (expected, plain(grad)), atol=0.07)
+    assert_trees_close((got, back(grad)), (expected, plain(grad)), atol=0.015 * rows**0.5)
 
 
 @pytest.mark.parametrize("share", [True, False])
@@ -137,3 +138,26 @@ def test_written_out_reductions_match_numpy_with_ties(size):
     got, back = jax.vjp(lambda x: reductions.total(x, -1), x)
     assert_array_equal(got, np.sum(x, -1))
     assert_array_equal(back(jnp.arange(40.0))[0], np.arange(40)[:, None] * np.ones(size))
+
+
+def test_bfloat16_gru_sequence_and_its_gradient_are_close_to_float32():
+    obs, first = normal(9, 5, 3, 4), jnp.zeros((9, 5), bool).at[4].set(True)
+
+    def value_and_grad(precision):
+        network = AgentNetwork(
+            NetworkSettings(torso="gru", activation="tanh", precision=precision), SPEC
+        )
+        memory = network.initial_memory(5)
+
+        def loss(params):
+            return jnp.square(network.apply(params, memory, obs, first)[1]).mean()
+
+        return jax.tree.leaves(jax.jit(jax.value_and_grad(loss))(network.init(KEY)))
+
+    for got, expected in zip(*map(value_and_grad, ("bfloat16", "float32")), strict=True):
+        assert 0 < np.linalg.norm(got - expected) < 0.03 * np.linalg.norm(expected)
+
+
+def test_dueling_head_is_a_value_plus_centred_advantages():
+    params = {"kernel": jnp.array([[10.0, 1, 3]]), "bias": jnp.array([1.0, 0, 2])}
+    assert_allclose(DuelingHead(2).apply({"params": params}, jnp.array([2.0])), [21 - 3, 21 + 3])

@@ -83,3 +83,9 @@ def test_split_sequences_keeps_rows_steps_and_memory_together(length):
     assert_array_equal(pieces.reward[..., 0], rows[:-1])
     assert_array_equal(pieces.memory[0], rows[0])
     assert_array_equal(np.sort(pieces.reward.ravel()), np.sort(tag[:6].ravel()))
+
+
+def test_bfloat16_items_come_back_unchanged():
+    ring, new = Ring(2, 3), jax.random.normal(KEY, (2, 3, 4), jnp.bfloat16)
+    back = ring.read(ring.write(ring.init(new), new, 1), jnp.arange(3, 6))
+    assert back.dtype == jnp.bfloat16 and (back == new).all()

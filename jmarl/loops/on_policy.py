@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from jmarl.bits import from_bits, to_bits
 from jmarl.envs.base import Env
 from jmarl.errors import require
 from jmarl.loops.actors import Actor
@@ -50,6 +51,7 @@ def on_policy(
         params = acting_params(state.learner)
         players, batch, played = rollout.collect(params, state.players, play_key, clock.progress)
         learner, samples = prepare(state.learner, batch)
+        samples = to_bits(samples)
         items, optimizer = jax.tree.leaves(samples)[0].shape[1], make_optimizer(s, clock.progress)
 
         def epoch(count: Array, learner: Learner) -> tuple[Learner, Metrics]:
@@ -61,7 +63,9 @@ def on_policy(
                 some = jax.tree.map(
                     lambda x: x.at[:, chosen].get(mode="promise_in_bounds"), samples
                 )
-                learner, value, metrics = gradient_step(learner, lambda p: loss(p, some), optimizer)
+                learner, value, metrics = gradient_step(
+                    learner, lambda p: loss(p, from_bits(some)), optimizer
+                )
                 return learner, counted({"loss": value} | metrics)
 
             return repeat(learn, learner, 0, s.minibatches)

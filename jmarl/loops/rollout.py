@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.bits import from_bits, to_bits
 from jmarl.envs.base import Env, Observation, Outcome, State
 from jmarl.loops.actors import Actor, to_env_action
 from jmarl.settings import OnlineSettings
@@ -104,7 +105,7 @@ class Rollout:
         else:
             memory = jax.tree.map(lambda x: x[None], start.memory)
         batch = Batch(
-            **seen._asdict(),
+            **from_bits(seen)._asdict(),
             first=first,
             action=action,
             reward=self._learning_reward(outcome.reward),
@@ -130,10 +131,10 @@ class Rollout:
         states = self.env.select_batch(first, spare, players.states)
         return players._replace(states=states, first=first, over=outcome.truncated), outcome
 
-    def _stored(self, seen: Observation) -> Observation:
+    def _stored(self, seen: Observation) -> Any:
         """With bfloat16 products the networks round their inputs anyway, so keep only that."""
         obs, state = jax.tree.map(lambda x: x.astype(self.s.precision), (seen.obs, seen.state))
-        return seen._replace(obs=obs, state=state)
+        return to_bits(seen._replace(obs=obs, state=state))
 
     def _learning_reward(self, reward: Array) -> Array:
         spec = self.env.spec

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.bits import from_bits, to_bits
 from jmarl.networks.layers import Dense
 
 Saved = tuple[Array, ...]
@@ -24,11 +25,11 @@ def _forward(
     reset, keep = _sigmoid(input_reset + hidden_reset), _sigmoid(input_keep + hidden_keep)
     new = jnp.tanh(input_new + reset * hidden_new)
     saved = tuple(x.astype(precision) for x in (reset, keep, new, hidden_new, hidden))
-    return new + keep * (hidden - new), saved
+    return new + keep * (hidden - new), to_bits(saved)
 
 
 def _backward(precision: str, saved: Saved, grad: Array) -> tuple[Array, Array, Array]:
-    reset, keep, new, hidden_new, hidden = (x.astype(jnp.float32) for x in saved)
+    reset, keep, new, hidden_new, hidden = (x.astype(jnp.float32) for x in from_bits(saved))
     d_new = grad * (1 - keep) * (1 - new * new)
     d_keep = grad * (hidden - new) * keep * (1 - keep)
     d_reset = d_new * hidden_new * reset * (1 - reset)

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.bits import from_bits, to_bits
+
 RELU_GAIN = math.sqrt(2)
+CHEAP_TRANSPOSE = 2**14  # elements
 
 
 def _contract(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
@@ -28,14 +31,18 @@ def bfloat16_matmul(x: Array, kernel: Array) -> Array:
     return _contract(x, kernel, 1, 0)
 
 
-def _matmul_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+def _matmul_forward(x: Array, kernel: Array) -> tuple[Array, Any]:
+    # JAX 0.10 has a quick CPU kernel for the gradient only if its left side is transposed.
+    rounded = x.astype(jnp.bfloat16)
+    saved = (None, rounded.T) if x.size <= CHEAP_TRANSPOSE else (rounded, None)
     # The kernel is saved as it came: a scan would stack a rounded copy for every step.
-    return _contract(x, kernel, 1, 0), (x.astype(jnp.bfloat16), kernel)
+    return _contract(x, kernel, 1, 0), (to_bits(saved), kernel)
 
 
-def _matmul_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    return _contract(grad, kernel, 1, 1), _contract(x, grad, 0, 0)
+def _matmul_backward(saved: Any, grad: Array) -> tuple[Array, Array]:
+    (x, transposed), kernel = from_bits(saved)
+    d_kernel = _contract(transposed, grad, 1, 0) if x is None else _contract(x, grad, 0, 0)
+    return _contract(grad, kernel, 1, 1), d_kernel
 
 
 bfloat16_matmul.defvjp(_matmul_forward, _matmul_backward)

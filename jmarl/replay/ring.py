@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.bits import from_bits, to_bits
+
 
 @dataclass(frozen=True)
 class Ring:
@@ -28,7 +30,8 @@ class Ring:
     def init(self, items: Any) -> Any:
         """Empty storage for items shaped like these."""
         return jax.tree.map(
-            lambda x: jnp.zeros((self.capacity, x.shape[0], *x.shape[2:]), x.dtype), items
+            lambda x: jnp.zeros((self.capacity, x.shape[0], *x.shape[2:]), x.dtype),
+            jax.eval_shape(to_bits, items),
         )
 
     def start(self, writes: ArrayLike) -> Array:
@@ -40,12 +43,13 @@ class Ring:
             new = new.swapaxes(0, 1)
             return jax.lax.dynamic_update_slice_in_dim(stored, new, self.start(writes), 0)
 
-        return jax.tree.map(put, storage, items)
+        return jax.tree.map(put, storage, to_bits(items))
 
     def read(self, storage: Any, slots: Array) -> Any:
-        return jax.tree.map(
-            lambda x: x.at[slots].get(mode="promise_in_bounds").swapaxes(0, 1), storage
-        )
+        def get(stored: Array) -> Array:
+            return stored.at[slots].get(mode="promise_in_bounds").swapaxes(0, 1)
+
+        return from_bits(jax.tree.map(get, storage))
 
     def uniform_slots(self, key: Array, writes: ArrayLike, count: int) -> Array:
         """int32 [count], drawn with replacement from the slots written so far."""

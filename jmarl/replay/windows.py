@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.bits import from_bits
 from jmarl.replay.ring import Ring
 from jmarl.updates.batch import Batch
 from jmarl.updates.window import Window
@@ -63,10 +64,11 @@ class WindowRing(Ring):
         earlier, rows = jnp.divmod(anchor[:, None] + jnp.arange(1 - self.window, 1), self.steps)
         stream = self.rollouts.start(write[:, None] + earlier) + env[:, None]  # [item, window]
         episode = storage.rollouts.first[stream, rows].cumsum(1)
-        inputs = storage.rollouts.obs[stream[:, :-1], rows[:, :-1]].swapaxes(1, 2)
+        before = jax.tree.map(lambda x: x[stream[:, :-1], rows[:, :-1]], storage.rollouts.obs)
+        inputs = from_bits(before).swapaxes(1, 2)
         valid = (episode[:, :-1] == episode[:, -1:])[:, None]
         memory = Window.padded(inputs[None], jnp.broadcast_to(valid, inputs.shape[:-1])[None])
-        return jax.tree.map(item, storage.rollouts)._replace(memory=memory)
+        return from_bits(jax.tree.map(item, storage.rollouts))._replace(memory=memory)
 
     def _joined(self, items: Batch) -> Batch:
         """Undo `split_sequences`: [length, piece × env, ...] -> [steps, env, ...]."""

@@ -49,7 +49,8 @@ def seed_mesh(seeds: int) -> Mesh:
 def compiler_options(mesh: Mesh) -> dict[str, Any]:
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     # LLVM's higher levels add half to the compile time and nothing to these kernels' speed.
-    return {"xla_backend_optimization_level": 1} if on_cpu else {}
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    return options if on_cpu else {}
 
 
 def size_in_bytes(shapes: Any) -> int:
