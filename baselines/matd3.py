@@ -20,7 +20,7 @@ from jmarl.loops.off_policy import off_policy
 from jmarl.loops.trainer import Clock, Trainer
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.settings import DDPGSettings, NonNegative, Period, settings
+from jmarl.settings import DDPGSettings, NonNegative, Period, Rate, Steps, settings
 from jmarl.updates.actor_critic import actor_loss, critic_goal, saturation
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Learner, Params
@@ -34,6 +34,8 @@ class Settings(DDPGSettings):
     policy_delay: Period = 2  # critic updates per actor update
     target_noise: NonNegative = 0.2  # for continuous actions; discrete ones are sampled
     target_noise_clip: NonNegative = 0.5
+    tau: Rate = 0.3  # higher, because targets move only with the actor
+    default_steps: Steps = 1_500_000
 
 
 def build(s: Settings, env: Env) -> Trainer:

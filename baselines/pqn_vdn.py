@@ -35,6 +35,7 @@ class Settings(OnPolicySettings, ValueSettings):
             "reward_scale": 10.0,
             "lr": 2e-3,
             "td_lambda": 0.8,
+            "dueling": True,
             "epsilon_end": 0.03,
             "epsilon_decay": 0.3,
         },

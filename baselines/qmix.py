@@ -31,8 +31,9 @@ class Settings(QSettings):
 
     mixer_size: Size = 16  # width of the mixing layer
     hyper_size: Size = 32  # width of the networks that produce its weights
-    mixer_gain: Positive = 0.3  # scale of their initial parameters
+    mixer_gain: Positive = 0.03  # scale of their initial parameters
     mixer_skip: bool = True  # add the utilities' sum to the mix; false is the paper's mixer
+    lr: Positive = 3e-3
 
 
 def build(s: Settings, env: Env) -> Trainer:

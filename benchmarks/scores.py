@@ -49,7 +49,7 @@ def main() -> None:
             scores = np.array(summary["eval"][name], float)
             print_row(
                 [
-                    *(task, algo, f"{summary['steps'] / 1e6:.0f}M", f"{scores.mean():.{digits}f}"),
+                    *(task, algo, f"{summary['steps'] / 1e6:.1f}M", f"{scores.mean():.{digits}f}"),
                     ", ".join(f"{score:.{digits}f}" for score in scores),
                 ]
             )

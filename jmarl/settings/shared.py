@@ -100,12 +100,19 @@ class ValueSettings(EpsilonSettings):
     """What every kind of Q-learning has."""
 
     td_lambda: Fraction = 0.5  # 0: one-step targets
-    dueling: bool = True  # Q as a value plus advantages
+    dueling: bool = False  # Q as a value plus advantages
     huber_delta: Positive | None = None  # None: squared error
 
 
 # A convention for messages forms only if replay is fresh and partners are seldom random.
-TALKING = {"gamma": 0.9, "td_lambda": 0.8, "epsilon_decay": 0.1, "replay_steps": 20_000, "lr": 2e-3}
+TALKING = {
+    "gamma": 0.9,
+    "td_lambda": 0.8,
+    "epsilon_decay": 0.1,
+    "replay_steps": 20_000,
+    "lr": 2e-3,
+    "dueling": True,
+}
 
 
 @settings
@@ -148,6 +155,7 @@ class CriticSettings(NetworkSettings):
 @settings
 class ActorCriticSettings(OffPolicySettings, CriticSettings):
     presets: ClassVar[Presets] = {
+        "speaker_listener": {"gamma": 0.9},
         "tag": {"share_parameters": False},
         "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
     }
@@ -156,12 +164,13 @@ class ActorCriticSettings(OffPolicySettings, CriticSettings):
     actor_lr: Positive = 3e-3  # `lr` is the critic's
     td_lambda: Fraction = 0.4  # 0: one-step targets
     default_steps: Steps = 1_000_000
+    gamma: Fraction = 0.85
 
 
 @settings
 class DDPGSettings(ActorCriticSettings, EpsilonSettings):
-    action_noise: NonNegative = 0.1  # its standard deviation, for continuous actions in [-1, 1]
-    saturation_penalty: NonNegative = 1e-3  # on the actor's squared outputs
+    action_noise: NonNegative = 0.3  # its standard deviation, for continuous actions in [-1, 1]
+    saturation_penalty: NonNegative = 0.01  # on the actor's squared outputs
 
 
 @settings
