@@ -17,7 +17,7 @@ from jmarl.loops.off_policy import off_policy
 from jmarl.loops.trainer import Clock, Trainer
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.settings import ActorCriticSettings, Fraction, Positive, settings
+from jmarl.settings import ActorCriticSettings, Fraction, Positive, Rate, Steps, settings
 from jmarl.updates.actor_critic import actor_loss, critic_goal, temperature_loss
 from jmarl.updates.batch import Batch, masked_mean
 from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer
@@ -31,6 +31,8 @@ class Settings(ActorCriticSettings):
     alpha: Positive = 0.1  # the first temperature
     alpha_lr: Positive = 1e-3
     entropy_share: Fraction = 0.3  # discrete target, of log(legal actions); continuous: -dimensions
+    tau: Rate = 0.3
+    default_steps: Steps = 1_500_000
 
 
 def build(s: Settings, env: Env) -> Trainer:

@@ -22,7 +22,7 @@ TASKS = {
     "mpe/speaker_listener": ["vdn", "qmix", "maddpg", "mappo"],
     "smax/3m": [*Q, "pqn_vdn", "mappo"],
     "smax/2s3z": ["qmix", "mappo"],
-    "smax/3s5z": ["qmix", "mappo"],
+    "smax/3s5z": ["qmix"],
 }
 ALGORITHMS = [*Q, "pqn_vdn", *DDPG, *PPO]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jmarl.envs import Env
+from jmarl.envs.conformance import check_shapes
 from jmarl.errors import UsageError, require
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints
@@ -46,6 +47,8 @@ def train(
     own_env = env if isinstance(env, Env) else None
     require(own_env or isinstance(env, str), f"env must be a name or a jmarl Env, not {env!r}.")
     require(not (own_env and env_options), "env_options apply only to a named environment.")
+    if own_env:
+        check_shapes(own_env)
     env_name = f"{CUSTOM_PREFIX}{type(env).__name__}" if own_env else env
     config = {
         "algo": {**(settings or {}), "name": os.fspath(algo)},
