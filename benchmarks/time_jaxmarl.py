@@ -1,16 +1,17 @@
 """Time one of JaxMARL's own baseline scripts at its shipped hyperparameters.
 
-    time_jaxmarl.py BASELINES_DIR WORKLOAD [--seeds N] [--steps N] [--score]
+    time_jaxmarl.py BASELINES_DIR WORKLOAD [--seeds N] [--steps N] [--score X [--stop]]
 
-BASELINES_DIR is the `baselines` folder of a JaxMARL checkout kept outside the
-project. One JSON line comes out. The peer gets its best case: no logging
-callback and no evaluation inside the timed run. With --score both stay on, and
-the line carries the final scores instead of a fair throughput.
+BASELINES_DIR is the `baselines` folder of a JaxMARL checkout kept outside the project. One JSON
+line comes out. The peer gets its best case: no logging callback and no evaluation inside the timed
+run. With --score both stay on, and the line says when the peer first logged that score. With
+--stop the run ends there, and the time of the whole run is projected from its speed so far.
 """
 
 import argparse
 import importlib.util
 import json
+import os
 import sys
 import time
 import types
@@ -20,7 +21,7 @@ from typing import Any
 
 import jax
 import jax.experimental
-import numpy as np
+import psutil
 from omegaconf import OmegaConf
 
 QL_MPE = "QLearning/config/alg/ql_rnn_mpe.yaml"
@@ -39,13 +40,12 @@ WORKLOADS = {  # name: (script, its shipped config, SMAX map)
 
 
 def prepare(
-    baselines: str, workload: str, seeds: int, steps: int, score: bool
-) -> Callable[[], dict[str, Any]]:
-    """Compile the workload; return a function that runs it and reports."""
+    baselines: str, workload: str, seeds: int, steps: int, log: Callable[[Any], None] | None
+) -> tuple[Callable[[], Any], float, int]:
+    """Compile the workload. Returns its run, the seconds that took, and its steps per seed."""
     script, config_file, smax_map = WORKLOADS[workload]
-    logged: list[dict[str, Any]] = []
-    sys.modules["wandb"] = types.SimpleNamespace(log=logged.append)  # type: ignore[assignment]
-    if not score:
+    sys.modules["wandb"] = types.SimpleNamespace(log=log)  # type: ignore[assignment]
+    if not log:
         jax.experimental.io_callback = lambda *args, **kwargs: None  # type: ignore[assignment]
     spec = importlib.util.spec_from_file_location("peer", Path(baselines, script))
     assert spec and spec.loader
@@ -54,16 +54,15 @@ def prepare(
     spec.loader.exec_module(peer)
 
     config: Any = OmegaConf.to_container(OmegaConf.load(Path(baselines, config_file)))
-    config.update(WANDB_MODE="disabled", TEST_DURING_TRAINING=score, MAP_NAME=smax_map)
-    config["TOTAL_TIMESTEPS"] = steps
-    q_learning = script.startswith("QLearning")
-    if not score and hasattr(peer, "fbx"):  # time the steady state: no warm-up
+    config.update(WANDB_MODE="online" if log else "disabled", TEST_DURING_TRAINING=bool(log))
+    config.update(MAP_NAME=smax_map, TOTAL_TIMESTEPS=steps)
+    if not log and hasattr(peer, "fbx"):  # time the steady state: no warm-up
         config["LEARNING_STARTS"] = 0
         make_buffer = peer.fbx.make_trajectory_buffer
         peer.fbx = types.SimpleNamespace(
             make_trajectory_buffer=lambda **kw: make_buffer(**{**kw, "min_length_time_axis": 1})
         )
-    if q_learning:
+    if script.startswith("QLearning"):
         train = peer.make_train(config, peer.env_from_config(config)[0])
     else:
         train = peer.make_train(config)
@@ -72,27 +71,40 @@ def prepare(
     compiled = jax.jit(jax.vmap(train)).lower(keys).compile()
     compile_s = time.perf_counter() - start
     env_steps = int(config["NUM_UPDATES"]) * config["NUM_ENVS"] * config["NUM_STEPS"]
+    return lambda: jax.block_until_ready(compiled(keys)), compile_s, env_steps
 
-    def run() -> dict[str, Any]:
-        start = time.perf_counter()
-        out = jax.block_until_ready(compiled(keys))
-        run_s = time.perf_counter() - start
-        report = dict(
-            workload=workload, seeds=seeds, device=jax.devices()[0].device_kind,
-            compile_s=round(compile_s, 1), run_s=round(run_s, 2),
-            env_steps_per_s=round(seeds * env_steps / run_s),
-        )  # fmt: skip
-        if score and q_learning:  # greedy evaluation, one figure per seed
-            last = out["runner_state"][-2]
-            report["score"] = {k: np.asarray(v).tolist() for k, v in last.items()}
-        elif score:  # training episodes of the last ten updates, all seeds
-            jax.effects_barrier()
-            tail = logged[-10 * seeds :]
-            names = {"win_rate", "returns", "returned_episode_returns"} & set(tail[0])
-            report["score"] = {k: float(np.mean([m[k] for m in tail])) for k in names}
-        return report
 
-    return run
+def throughput(baselines: str, workload: str, seeds: int, steps: int) -> None:
+    run, compile_s, env_steps = prepare(baselines, workload, seeds, steps, None)
+    start = time.perf_counter()
+    run()
+    speed = round(seeds * env_steps / (time.perf_counter() - start))
+    device = jax.devices()[0].device_kind
+    print(json.dumps({"device": device, "compile_s": compile_s, "env_steps_per_s": speed}))
+
+
+def time_to_score(baselines: str, workload: str, steps: int, score: float, stop: bool) -> None:
+    """Times are from the start of the process."""
+    report: dict[str, Any] = {"first_s": None, "projected": False}
+
+    def age() -> float:
+        return time.time() - psutil.Process().create_time()
+
+    def log(row: dict[str, Any]) -> None:
+        name = "win_rate" if "win_rate" in row else "test_returned_episode_returns"
+        report["score"] = float(row[name])
+        if report["first_s"] is None and report["score"] >= score and row["env_step"] > 0:
+            report["first_s"] = age()
+            if stop:
+                whole = started + (age() - started) * env_steps / float(row["env_step"])
+                print(json.dumps(report | {"whole_s": whole, "projected": True}), flush=True)
+                os._exit(0)  # nothing else ends a compiled loop
+
+    run, _, env_steps = prepare(baselines, workload, 1, steps, log)
+    started = age()
+    run()
+    jax.effects_barrier()
+    print(json.dumps(report | {"whole_s": age()}))
 
 
 if __name__ == "__main__":
@@ -101,5 +113,10 @@ if __name__ == "__main__":
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, default=500_000)
-    parser.add_argument("--score", action="store_true")
-    print(json.dumps(prepare(**vars(parser.parse_args()))()))
+    parser.add_argument("--score", type=float)
+    parser.add_argument("--stop", action="store_true")
+    args = parser.parse_args()
+    if args.score is None:
+        throughput(args.baselines, args.workload, args.seeds, args.steps)
+    else:
+        time_to_score(args.baselines, args.workload, args.steps, args.score, args.stop)

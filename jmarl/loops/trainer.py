@@ -14,6 +14,7 @@ from jmarl.loops.rollout import Players
 from jmarl.updates.learner import Learner, Metrics
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Clock:
     """When an iteration or an update happens. Only `key` differs between seeds."""
