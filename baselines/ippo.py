@@ -26,7 +26,7 @@ def build(s: Settings, env: Env) -> Trainer:
     env = with_history(env, s)
     policy = policy_for(env.spec, Gaussian)
     agents = AgentNetwork(s, env.spec, policy.outputs, gain=0.01)
-    critic = AgentNetwork(s, env.spec, outputs=1)
+    critic = AgentNetwork(s, env.spec, outputs=1, per_action=False)
 
     def loss(params: Params, samples: Samples) -> tuple[Array, Metrics]:
         outputs = agents.unroll(params["agents"], samples.batch)

@@ -12,7 +12,7 @@ from jax import Array
 from jmarl.envs import Env
 from jmarl.envs.history import with_history
 from jmarl.loops.actors import components_of, epsilon_greedy_actor
-from jmarl.loops.off_policy import td_learning
+from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
 from jmarl.settings import QSettings, settings
@@ -34,7 +34,7 @@ def build(s: Settings, env: Env) -> Trainer:
     def init_params(key: Array) -> Params:
         return {"agents": agents.init(key)}
 
-    def loss(params: Params, target: Params, batch: Batch, weight: Array | None) -> Any:
+    def loss(params: Params, target: Params, batch: Batch, weight: Any, key: Array) -> Any:
         errors = td_errors(
             agents.unroll(params["agents"], batch),
             agents.unroll(target["agents"], batch),
@@ -47,7 +47,8 @@ def build(s: Settings, env: Env) -> Trainer:
         )
         return td_loss(errors, batch.valid, weight, s.huber_delta), errors
 
-    return td_learning(env, epsilon_greedy_actor(agents, spec, s), s, init_params, loss)
+    actor = epsilon_greedy_actor(agents, spec, s)
+    return off_policy(env, actor, s, *td_learner(s, init_params, loss))
 
 
 if __name__ == "__main__":

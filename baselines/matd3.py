@@ -9,8 +9,6 @@ and all targets move only once in `policy_delay` updates.
 from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs import Env
@@ -20,7 +18,7 @@ from jmarl.loops.off_policy import off_policy
 from jmarl.loops.trainer import Clock, Trainer
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.settings import DDPGSettings, NonNegative, Period, Rate, Steps, settings
+from jmarl.settings import DDPGSettings, Rate, Steps, TD3Settings, settings
 from jmarl.updates.actor_critic import actor_loss, critic_goal, saturation
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Learner, Params
@@ -28,12 +26,9 @@ from jmarl.updates.policies import Deterministic
 
 
 @settings
-class Settings(DDPGSettings):
-    """Exploration, replay, targets and the networks are set in `DDPGSettings`."""
+class Settings(DDPGSettings, TD3Settings):
+    """`DDPGSettings` sets exploration, replay and the networks; `TD3Settings` the guards."""
 
-    policy_delay: Period = 2  # critic updates per actor update
-    target_noise: NonNegative = 0.2  # for continuous actions; discrete ones are sampled
-    target_noise_clip: NonNegative = 0.5
     tau: Rate = 0.3  # higher, because targets move only with the actor
     default_steps: Steps = 1_500_000
 
@@ -62,14 +57,7 @@ def build(s: Settings, env: Env) -> Trainer:
                 value - s.saturation_penalty * saturation(outputs, legal), batch
             ), None
 
-        def move() -> Any:
-            actor, policy_loss, _ = pair.improve_actor(old["actor"], objective, clock)
-            moves = clock.count // s.policy_delay
-            new = {"actor": pair.follow(actor, moves), "critic": pair.follow(judge, moves)}
-            return new, policy_loss * s.policy_delay  # the log averages over skipped updates too
-
-        due = (clock.count + 1) % s.policy_delay == 0
-        new, policy_loss = jax.lax.cond(due, move, lambda: (old | {"critic": judge}, jnp.zeros(())))
+        new, policy_loss = pair.delayed(old["actor"], judge, objective, clock, s.policy_delay)
         return new, {"loss": loss, "actor_loss": policy_loss}, errors
 
     return off_policy(env, dithering_actor(agents, policy, s), s, pair.init, update)

@@ -9,30 +9,25 @@ utility, each agent's greedy action is also the team's.
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs import Env
 from jmarl.envs.history import with_history
 from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_team
-from jmarl.loops.off_policy import td_learning
+from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
-from jmarl.networks.mixers import MonotonicMixer
-from jmarl.settings import Positive, QSettings, Size, settings
+from jmarl.networks.mixers import Mixer
+from jmarl.settings import MixerSettings, Positive, QSettings, settings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 from jmarl.updates.q_learning import td_errors, td_loss
 
 
 @settings
-class Settings(QSettings):
-    """Exploration, replay, targets and the agents' network are set in `QSettings`."""
+class Settings(QSettings, MixerSettings):
+    """`QSettings` sets exploration, replay, targets and the agents; `MixerSettings` the mixer."""
 
-    mixer_size: Size = 16  # width of the mixing layer
-    hyper_size: Size = 32  # width of the networks that produce its weights
-    mixer_gain: Positive = 0.03  # scale of their initial parameters
-    mixer_skip: bool = True  # add the utilities' sum to the mix; false is the paper's mixer
     lr: Positive = 3e-3
 
 
@@ -40,26 +35,19 @@ def build(s: Settings, env: Env) -> Trainer:
     env = with_history(env, s)
     spec = env.spec
     require_one_team(spec)
-    agents = AgentNetwork(s, spec)
-    mixer = MonotonicMixer(
-        s.mixer_size, s.hyper_size, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip
-    )
+    agents, mixer = AgentNetwork(s, spec), Mixer(s, spec)
 
     def init_params(key: Array) -> Params:
         agents_key, mixer_key = jax.random.split(key)
-        utilities, state = jnp.zeros(spec.num_agents), jnp.zeros(spec.global_state_size)
-        return {"agents": agents.init(agents_key), "mixer": mixer.init(mixer_key, utilities, state)}
+        return {"agents": agents.init(agents_key), "mixer": mixer.init(mixer_key)}
 
-    def mix(params: Params) -> Any:
-        return lambda utilities, state: mixer.apply(params["mixer"], utilities, state)
-
-    def loss(params: Params, target: Params, batch: Batch, weight: Array | None) -> Any:
+    def loss(params: Params, target: Params, batch: Batch, weight: Any, key: Array) -> Any:
         errors = td_errors(
             agents.unroll(params["agents"], batch),
             agents.unroll(target["agents"], batch),
             batch,
-            mix=mix(params),
-            mix_target=mix(target),
+            mix=mixer.mix(params["mixer"]),
+            mix_target=mixer.mix(target["mixer"]),
             gamma=s.gamma,
             td_lambda=s.td_lambda,
             double_q=s.double_q,
@@ -67,7 +55,8 @@ def build(s: Settings, env: Env) -> Trainer:
         )
         return td_loss(errors, batch.valid, weight, s.huber_delta), errors
 
-    return td_learning(env, epsilon_greedy_actor(agents, spec, s), s, init_params, loss)
+    actor = epsilon_greedy_actor(agents, spec, s)
+    return off_policy(env, actor, s, *td_learner(s, init_params, loss))
 
 
 if __name__ == "__main__":

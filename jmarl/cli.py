@@ -6,6 +6,10 @@
   jmarl resume RUN
   jmarl eval RUN [episodes=512]
   jmarl render RUN [seed=0] [episodes=1] [out=FILE.gif]
+  jmarl collect RUN quality=expert out=data/x.h5 [episodes=4000] [threshold=0.5] [seed=0]
+  jmarl collect env=mpe/spread quality=random out=data/x.h5
+  jmarl dataset PATH [plot=FILE.png] [out=ANOTHER_FORMAT]
+  jmarl train algo=qmix_cql dataset=data/x.h5
   jmarl list
 
 `jmarl train algo=qmix env=mpe/spread --help` prints every setting with its value.
@@ -74,11 +78,11 @@ def _train(words: list[str]) -> int:
     if not flags & MULTIRUN:
         return _run(configs[0])
 
+    from jmarl.runs.api import program_for
     from jmarl.runs.folder import RunFolder
-    from jmarl.runs.program import Program
 
     for number, (job, out) in enumerate(map(_job, configs)):  # a mistake in any stops them all
-        Program(job).check_memory()
+        program_for(job).check_memory()
         if out is not None:
             RunFolder(out).require_unused()
             RunFolder(Path(out, str(number))).require_unused()
@@ -88,7 +92,7 @@ def _train(words: list[str]) -> int:
 
 
 def _job(config: dict[str, Any]) -> tuple[Any, str | None]:
-    from jmarl.runs.job import make_job
+    from jmarl.runs.resolve import make_job
 
     values = dict(config)
     out = values.pop("out", None)
@@ -126,6 +130,38 @@ def _render(words: list[str]) -> int:
     return 0
 
 
+def _collect(words: list[str]) -> int:
+    has_run = bool(words) and ("=" not in words[0] or Path(words[0]).is_dir())
+    known = ("quality", "out", "episodes", "threshold", "metric", "seed", "env")
+    options = _options("collect", words[has_run:], known)
+    for key, example in ("quality", "expert"), ("out", "data/x.h5"):
+        require(options.get(key), f"jmarl collect needs `{key}`, as in {key}={example}.")
+    env = options.pop("env", {})
+    options |= {"env": env.pop("name", None), "env_options": env}
+    from jmarl.runs.collect import collect
+
+    print(*collect(words[0] if has_run else None, **options), sep="\n")
+    return 0
+
+
+def _dataset(words: list[str]) -> int:
+    require(words, "Name the dataset: jmarl dataset PATH.")
+    path, options = words[0], _options("dataset", words[1:], ("plot", "out"))
+    import yaml
+
+    from jmarl.datasets import files, report
+
+    out = options.get("out") and files.prepared(options["out"])
+    dataset, name = files.load_dataset(path), Path(path).resolve().stem
+    plot = Path(options.get("plot") or f"{name}-returns.png").expanduser()
+    require(plot.suffix.lower() == ".png", f"plot must end in .png, not {plot.name!r}.")
+    report.draw_returns(dataset, name, plot)
+    shown = report.statistics(dataset) | {"histogram": str(plot)}
+    shown |= {"written": str(files.save_dataset(dataset, out))} if out else {}
+    print(yaml.safe_dump(shown, sort_keys=False, default_flow_style=None, width=200), end="")
+    return 0
+
+
 def _list(words: list[str]) -> int:
     require(not words, "`jmarl list` takes no arguments.")
     from jmarl.envs import env_names
@@ -145,13 +181,17 @@ def _report(summary: dict[str, Any]) -> int:
 
 
 def _run_and_options(command: str, words: list[str], known: Sequence[str]) -> tuple[str, Any]:
+    require(words, f"Name the run's folder: jmarl {command} RUN.")
+    return words[0], _options(command, words[1:], known)
+
+
+def _options(command: str, words: list[str], known: Sequence[str]) -> dict[str, Any]:
     from jmarl import overrides
 
-    require(words, f"Name the run's folder: jmarl {command} RUN.")
-    for word in words[1:]:
-        if word.partition("=")[0] not in known:
-            raise unknown(f"option of {command}", word.partition("=")[0], known)
-    return words[0], overrides.compose(words[1:])[0]
+    for key in (word.partition("=")[0] for word in words):
+        if key not in known and not (key.startswith("env.") and "env" in known):
+            raise unknown(f"option of {command}", key, known)
+    return overrides.compose(words)[0]
 
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
@@ -159,5 +199,7 @@ COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "resume": _resume,
     "eval": _eval,
     "render": _render,
+    "collect": _collect,
+    "dataset": _dataset,
     "list": _list,
 }

@@ -35,7 +35,11 @@ def to_hydra(word: str, multirun: bool = False) -> str:
         return word
     key = key.lstrip("+")
     key = f"{key}.name" if key in ("algo", "env") else key
-    if key == "out":
+    if key == "dataset" and value.startswith("[") and value.endswith("]"):
+        value = f"[{','.join(_as_text(path.strip()) for path in value[1:-1].split(','))}]"
+    elif key == "dataset" and multirun:
+        value = ",".join(map(_as_text, value.split(",")))
+    elif key in ("out", "dataset", "plot"):
         value = _as_text(value)
     elif key == "algo.name":
         names = value.split(",") if multirun else [value]

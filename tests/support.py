@@ -5,10 +5,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome
-from jmarl.runs.job import make_job
+from jmarl.runs.algorithms import algorithm_names, load_baseline
+from jmarl.runs.resolve import make_job
+from jmarl.settings import OnlineSettings
 from jmarl.updates.batch import Batch
 
 TINY = {"hidden_size": 8, "num_envs": 4}
+ONLINE = [a for a in algorithm_names() if issubclass(load_baseline(a).Settings, OnlineSettings)]
+OFFLINE = [a for a in algorithm_names() if a not in ONLINE]
 
 
 def job_for(algo, env, settings=(), env_options=(), **run):

@@ -5,11 +5,10 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from support import TINY, job_for
+from support import ONLINE, TINY, job_for
 
 from jmarl.errors import UsageError
 from jmarl.loops.trainer import acting_params
-from jmarl.runs.algorithms import algorithm_names
 from jmarl.updates.learner import Learner
 
 MIXERS, ACTOR_CRITICS = {"vdn", "qmix", "pqn_vdn"}, {"maddpg", "matd3", "masac"}
@@ -23,7 +22,7 @@ TASKS = {  # action type, then teams
 }
 COMBINATIONS = [
     (algo, torso, *task, sharing, replay)
-    for algo in algorithm_names()
+    for algo in ONLINE
     for torso in ("mlp", "gru", "starformer")
     for task in TASKS
     for sharing in ("shared", "per_agent")

@@ -11,7 +11,7 @@ from support import job_for
 from jmarl import overrides
 from jmarl.errors import UsageError
 from jmarl.runs.algorithms import algorithm_names
-from jmarl.runs.job import make_job
+from jmarl.runs.resolve import make_job
 from jmarl.settings import from_values
 
 

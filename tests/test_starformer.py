@@ -19,7 +19,7 @@ from jmarl.loops.trainer import Clock
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.starformer import groups, patches
 from jmarl.replay.windows import WindowRing
-from jmarl.runs.job import make_job
+from jmarl.runs.resolve import make_job
 from jmarl.settings import OnlineSettings
 from jmarl.updates.batch import split_sequences
 from jmarl.updates.policies import Gaussian

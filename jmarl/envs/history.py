@@ -1,4 +1,4 @@
-"""Add what each agent last did and earned to its observation, for StARformer's step tokens."""
+"""Add what each agent last did and earned to its observation, as StARformer's tokens need."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jmarl.envs.base import Env, Observation, Outcome, State
-from jmarl.envs.spec import Continuous, EnvSpec, size_mask
+from jmarl.envs.spec import ActionSpace, Continuous, Discrete, EnvSpec, size_mask
 from jmarl.errors import require
 from jmarl.settings import NetworkSettings
 
@@ -24,15 +24,42 @@ class HistoryState(NamedTuple):
     added: Array  # float32 [agent, action width + 2]
 
 
-def with_history(env: Env, s: NetworkSettings) -> Env:
+def history_signal(s: NetworkSettings) -> str:
+    """What the last added feature holds: "reward", "return_to_go" or "none"."""
+    return s.conditioning if s.torso == "starformer" else "none"
+
+
+def history_spec(spec: EnvSpec) -> HistorySpec:
+    changes: dict[str, Any] = {
+        "obs_size": spec.obs_size + spec.actions.width + 2,
+        "state_size": spec.global_state_size,
+        "obs_bounds": (-np.inf, np.inf),
+    }
+    return HistorySpec(**vars(spec) | changes)
+
+
+def encode_action(space: ActionSpace, action: Any) -> Array:
+    """An environment's action, [..., agent] or [..., agent, k] -> float32 [..., agent, width].
+
+    It is one-hot, or continuous from -1 to 1.
+    """
+    if isinstance(space, Continuous):
+        low, high = np.asarray(space.low, np.float32), np.asarray(space.high, np.float32)
+        return jnp.where(size_mask(space.sizes), 2 * (action - low) / (high - low) - 1, 0)
+    choices = action[..., None] if isinstance(space, Discrete) else action
+    return jax.nn.one_hot(choices + np.cumsum((0, *space.components[:-1])), space.width).sum(-2)
+
+
+def with_history(env: Env, s: NetworkSettings, always: bool = False) -> Env:
     """`env` as the torso of `s` needs to see it: unchanged, unless that is StARformer."""
-    conditioned = s.torso == "starformer" and s.conditioning == "return_to_go"
     require(
-        conditioned == (s.target_return is not None),
+        (history_signal(s) == "return_to_go") == (s.target_return is not None),
         "algo.target_return goes with algo.torso=starformer algo.conditioning=return_to_go: "
         "give all three, or leave out the target and the conditioning.",
     )
-    return History(env, s.target_return) if s.torso == "starformer" else env
+    if s.torso != "starformer" and not always:
+        return env
+    return History(env, s.target_return, rewards=history_signal(s) != "none")
 
 
 class History(Env):
@@ -41,17 +68,12 @@ class History(Env):
     The action is one-hot, or continuous from -1 to 1, and zeros where the flag marks an episode's
     start. The signal is the previous reward or, given `target_return`, that target minus the
     episode's rewards so far. Rewards are unscaled: the team's, or among opponents the agent's own.
-    The global state stays that of `env`.
+    Without `rewards` the signal is 0. The global state stays that of `env`.
     """
 
-    def __init__(self, env: Env, target_return: float | None = None) -> None:
+    def __init__(self, env: Env, target_return: float | None = None, rewards: bool = True) -> None:
         self.env, self.target_return, self.batch_axis = env, target_return, env.batch_axis
-        changes: dict[str, Any] = {
-            "obs_size": env.spec.obs_size + env.spec.actions.width + 2,
-            "state_size": env.spec.global_state_size,
-            "obs_bounds": (-np.inf, np.inf),
-        }
-        self.spec = HistorySpec(**vars(env.spec) | changes)
+        self.spec, self.rewards = history_spec(env.spec), rewards
         if hasattr(env, "draw"):
             self.draw = lambda axes, state: env.draw(axes, state.inner)
 
@@ -90,16 +112,8 @@ class History(Env):
         if self.spec.cooperative:
             reward = jnp.broadcast_to(self.spec.team_reward(reward), reward.shape)
         signal = reward if self.target_return is None else added[:, -1] - reward
-        return jnp.column_stack([self._encode(action), jnp.zeros_like(signal), signal])
-
-    def _encode(self, action: Array) -> Array:
-        """An environment's action, [agent] or [agent, ...] -> float32 [agent, width]."""
-        space = self.spec.actions
-        if isinstance(space, Continuous):
-            low, high = np.asarray(space.low, np.float32), np.asarray(space.high, np.float32)
-            return jnp.where(size_mask(space.sizes), 2 * (action - low) / (high - low) - 1, 0)
-        offsets = np.cumsum((0, *space.components[:-1]))
-        return jax.nn.one_hot(action.reshape(len(action), -1) + offsets, space.width).sum(1)
+        encoded = encode_action(self.spec.actions, action)
+        return jnp.column_stack([encoded, jnp.zeros_like(signal), signal * self.rewards])
 
 
 def _extended(seen: Observation, added: Array) -> Observation:

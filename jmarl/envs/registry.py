@@ -7,6 +7,7 @@ from typing import Any
 from jmarl.envs import mpe, smax, toy
 from jmarl.envs.base import Env
 from jmarl.envs.options import check_options, named_parameters
+from jmarl.envs.smax.maps import scenario_named
 from jmarl.errors import unknown
 
 JAXMARL_PREFIX = "jaxmarl/"
@@ -20,8 +21,8 @@ def env_names() -> list[str]:
 def make_env(name: str, /, **options: Any) -> Env:
     """The environment called `name`. A wrong name or option raises `UsageError`."""
     options = env_options(name, **options)
-    if name in _native_envs():
-        return _native_envs()[name](**options)
+    if make := _native(name):
+        return make(**options)
     # Importing JaxMARL is slow and claims the device, so only its own environments pay for it.
     from jmarl.envs.jaxmarl_adapter import JaxMarlEnv
 
@@ -32,11 +33,22 @@ def env_options(name: str, /, **options: Any) -> dict[str, Any]:
     """`options`, with a native environment's defaults filled in."""
     if str(name).startswith(JAXMARL_PREFIX):
         return options
-    if name not in _native_envs():
+    if not (make := _native(name)):
         raise unknown("environment", name, env_names())
-    parameters = named_parameters(_native_envs()[name])
+    parameters = named_parameters(make)
     check_options(name, options, {option: p.annotation for option, p in parameters.items()})
     return {option: p.default for option, p in parameters.items()} | options
+
+
+def is_env_name(name: str) -> bool:
+    return name.startswith(JAXMARL_PREFIX) or _native(name) is not None
+
+
+def _native(name: str) -> Callable[..., Env] | None:
+    family, _, map_name = str(name).partition("/")
+    if family == "smax" and scenario_named(map_name):
+        return partial(smax.Smax, map_name)
+    return _native_envs().get(name)
 
 
 def _native_envs() -> dict[str, Callable[..., Env]]:

@@ -1,6 +1,7 @@
 """What an environment declares about itself: agents, sizes and actions."""
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from jax import Array
@@ -56,6 +57,23 @@ def size_mask(sizes: tuple[int, ...]) -> np.ndarray:
     return np.arange(max(sizes)) < np.array(sizes)[:, None]
 
 
+class Entities(Protocol):
+    """Splits features by what they describe, in sizes that do not depend on the team's.
+
+    Sets are [..., entity, feature]. An entity that is dead or unseen is all zeros.
+    """
+
+    @property
+    def targets(self) -> int:
+        """How many of the last actions aim at the other entities, one at each."""
+
+    def observed(self, obs: Array) -> tuple[Array, Array, Array]:
+        """obs [..., feature] -> the agent's own features, its allies, and the other entities."""
+
+    def in_state(self, state: Array) -> tuple[Array, Array]:
+        """state [..., feature] -> every agent, and the other entities."""
+
+
 @dataclass(frozen=True)
 class EnvSpec:
     """Static facts about an environment."""
@@ -71,6 +89,7 @@ class EnvSpec:
     teams: tuple[str, ...] | None = None  # each agent's team, where teams oppose each other
     has_wins: bool = False
     grid_shape: tuple[int, int, int] | None = None  # the features as (height, width, channel)
+    entities: Entities | None = None  # for networks that serve any number of agents
     obs_bounds: tuple[float, float] = (-np.inf, np.inf)
     version: str = "1"  # changes whenever dynamics or features do
 
@@ -94,3 +113,7 @@ class EnvSpec:
     def team_reward(self, reward: Array) -> Array:
         """[..., agent] -> [...]: the sum over agents, or the shared reward counted once."""
         return reward[..., 0] if self.shared_reward else reward.sum(-1)
+
+    def learners_reward(self, reward: Any) -> Any:
+        """[..., agent] -> [..., learner]: the team's reward, or each opponent's own."""
+        return self.team_reward(reward)[..., None] if self.cooperative else reward

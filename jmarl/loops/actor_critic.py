@@ -1,16 +1,17 @@
-"""What MADDPG, MATD3 and MASAC share: an actor and a critic that each have a learner."""
+"""What the off-policy actor-critics share: an actor and a critic that each have a learner."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jmarl.loops.trainer import Clock
 from jmarl.networks.agents import AgentNetwork
-from jmarl.networks.critics import CentralCritic
-from jmarl.settings import ActorCriticSettings
+from jmarl.networks.critics import Critic
+from jmarl.settings import ActionCriticSettings
 from jmarl.updates.actor_critic import critic_loss
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer, move_target
@@ -18,9 +19,9 @@ from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer
 
 @dataclasses.dataclass(frozen=True)
 class ActorCritic:
-    s: ActorCriticSettings
+    s: ActionCriticSettings
     agents: AgentNetwork
-    critic: CentralCritic
+    critic: Critic
 
     def init(self, key: Array, actor_target: bool = True) -> dict[str, Learner]:
         actor_key, critic_key = jax.random.split(key)
@@ -47,6 +48,27 @@ class ActorCritic:
         """One step down `loss(the agents' params)`. Returns the learner, the loss and its aux."""
         optimizer = make_optimizer(self.s, clock.progress, self.s.actor_lr)
         return gradient_step(actor, lambda params: loss(params["agents"]), optimizer)
+
+    def delayed(
+        self,
+        actor: Learner,
+        critic: Learner,
+        loss: Callable[[Params], Any],
+        clock: Clock,
+        delay: Any,
+    ) -> tuple[dict[str, Learner], Array]:
+        """Once in `delay` updates, improve the actor and move both targets. Also its loss."""
+
+        def move() -> Any:
+            improved, value, _ = self.improve_actor(actor, loss, clock)
+            moves = clock.count // delay
+            new = {"actor": self.follow(improved, moves), "critic": self.follow(critic, moves)}
+            return new, value * delay  # the log averages over skipped updates too
+
+        def wait() -> Any:
+            return {"actor": actor, "critic": critic}, jnp.zeros(())
+
+        return jax.lax.cond((clock.count + 1) % delay == 0, move, wait)
 
     def follow(self, learner: Learner, count: Array) -> Learner:
         return move_target(learner, self.s.tau, count, self.s.target_period)

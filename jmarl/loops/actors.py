@@ -54,11 +54,17 @@ def epsilon_at(s: EpsilonSettings, progress: Array) -> Array:
     return s.epsilon_start + fallen * (s.epsilon_end - s.epsilon_start)
 
 
+def greedy_q_actor(network: AgentNetwork, spec: EnvSpec) -> Actor:
+    """For learning offline, where nothing explores."""
+    return epsilon_greedy_actor(network, spec, EpsilonSettings(epsilon_start=0.0, epsilon_end=0.0))
+
+
 def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: EpsilonSettings) -> Actor:
     require(
         not isinstance(spec.actions, Continuous),
         "Q-learning needs discrete actions, and this environment's are continuous. "
-        "Use its discrete form, or one of maddpg, matd3, masac, ippo and mappo.",
+        "Use its discrete form, or one of maddpg, matd3, masac, ippo and mappo; offline, bc, "
+        "itd3_bc or matd3_bc.",
     )
     components = components_of(spec)
 
@@ -115,5 +121,5 @@ def require_one_team(spec: EnvSpec) -> None:
     require(
         spec.cooperative,
         f"A mixer learns one team's value, and this environment has opposing teams ({teams}). "
-        "Use iql, maddpg, matd3, masac, ippo or mappo.",
+        "Use iql, maddpg, matd3, masac, ippo or mappo; offline, bc, itd3_bc or matd3_bc.",
     )

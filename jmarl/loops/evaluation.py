@@ -1,5 +1,6 @@
 """Greedy play of whole episodes."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,7 @@ from jax import Array
 
 from jmarl.envs.base import Env, Outcome, State
 from jmarl.loops.actors import Actor, to_env_action
-from jmarl.loops.trainer import repeat
+from jmarl.loops.trainer import acting_params, repeat
 from jmarl.updates.learner import Metrics, Params
 
 PARALLEL_EPISODES = 128  # more are played in turn, so memory is bounded
@@ -59,3 +60,8 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
         return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
 
     return repeat(block, None, 0, -(-episodes // PARALLEL_EPISODES))[1]
+
+
+def greedy_score(env: Env, actor: Actor) -> Callable[[Any, Array, Array], Metrics]:
+    """`evaluate` as a `Trainer`'s `score`."""
+    return lambda learner, *rest: evaluate(env, actor, acting_params(learner), *rest)

@@ -10,12 +10,13 @@ from jax import Array
 from jmarl.envs.base import Env
 from jmarl.errors import require
 from jmarl.loops.actors import Actor
+from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Players, Rollout
 from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
 from jmarl.replay.buffer import Buffer
 from jmarl.replay.ring import Ring
 from jmarl.replay.windows import WindowRing
-from jmarl.settings import OffPolicySettings
+from jmarl.settings import OffPolicySettings, TargetSettings
 from jmarl.updates.batch import Batch, split_sequences
 from jmarl.updates.learner import (
     Learner,
@@ -27,9 +28,9 @@ from jmarl.updates.learner import (
 )
 
 # learner, batch, importance weights, clock -> learner, metrics, TD errors [T, batch, ...]
-Update = Callable[[Any, Batch, Array | None, Clock], tuple[Any, Metrics, Array]]
-# params, target params, batch, importance weights -> loss, TD errors
-TDLoss = Callable[[Params, Params, Batch, Array | None], tuple[Array, Array]]
+Update = Callable[[Any, Batch, Any, Clock], tuple[Any, Metrics, Any]]
+# params, target params, batch, importance weights, key -> loss, TD errors
+TDLoss = Callable[[Params, Params, Batch, Array | None, Array], tuple[Array, Array]]
 
 
 def off_policy(
@@ -67,7 +68,7 @@ def off_policy(
         return TrainState(learner, players, buffer.init(items))
 
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
-        play_key, learn_key = jax.random.split(clock.key)
+        play_key, learn_key = clock.play_key, clock.learn_key
         players, items, played = collect(state.learner, state.players, play_key, clock.progress)
         stored = buffer.add(state.buffer, items, clock.count)
         beta = s.priority_beta + (1 - s.priority_beta) * clock.progress
@@ -86,17 +87,14 @@ def off_policy(
         (learner, tree), learned = repeat(learn, (state.learner, stored.priorities), start, stop)
         return TrainState(learner, players, stored._replace(priorities=tree)), played | learned
 
-    return Trainer(env, actor, init, iterate, rollout.real_steps, s.batch_size * length)
+    score = greedy_score(env, actor)
+    return Trainer(env, actor, init, iterate, score, rollout.real_steps, s.batch_size * length)
 
 
-def td_learning(
-    env: Env,
-    actor: Actor,
-    s: OffPolicySettings,
-    init_params: Callable[[Array], Params],
-    loss: TDLoss,
-) -> Trainer:
-    """Off-policy learning with one loss: a gradient step, then the targets follow."""
+def td_learner(
+    s: TargetSettings, init_params: Callable[[Array], Params], loss: TDLoss
+) -> tuple[Callable[[Array], Learner], Update]:
+    """Start and update of a learner with one loss: a gradient step, then the targets follow."""
 
     def init_learner(key: Array) -> Learner:
         params = init_params(key)
@@ -105,9 +103,9 @@ def td_learning(
     def update(learner: Learner, batch: Batch, weight: Array | None, clock: Clock) -> Any:
         learner, value, errors = gradient_step(
             learner,
-            lambda params: loss(params, learner.target, batch, weight),
+            lambda params: loss(params, learner.target, batch, weight, clock.key),
             make_optimizer(s, clock.progress),
         )
         return move_target(learner, s.tau, clock.count, s.target_period), {"loss": value}, errors
 
-    return off_policy(env, actor, s, init_learner, update)
+    return init_learner, update

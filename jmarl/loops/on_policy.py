@@ -10,6 +10,7 @@ from jmarl.bits import from_bits, to_bits
 from jmarl.envs.base import Env
 from jmarl.errors import require
 from jmarl.loops.actors import Actor
+from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
 from jmarl.settings import OnPolicySettings
@@ -47,7 +48,7 @@ def on_policy(
         return TrainState(learner, rollout.init())
 
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
-        play_key, learn_key = jax.random.split(clock.key)
+        play_key, learn_key = clock.play_key, clock.learn_key
         params = acting_params(state.learner)
         players, batch, played = rollout.collect(params, state.players, play_key, clock.progress)
         learner, samples = prepare(state.learner, batch)
@@ -73,4 +74,4 @@ def on_policy(
         learner, learned = repeat(epoch, learner, 0, s.epochs)
         return TrainState(learner, players), played | learned
 
-    return Trainer(env, actor, init, iterate, rollout.real_steps)
+    return Trainer(env, actor, init, iterate, greedy_score(env, actor), rollout.real_steps)

@@ -108,7 +108,7 @@ class Rollout:
             **from_bits(seen)._asdict(),
             first=first,
             action=action,
-            reward=self._learning_reward(outcome.reward),
+            reward=env.spec.learners_reward(outcome.reward * self.s.reward_scale),
             terminated=outcome.terminated,
             truncated=outcome.truncated,
             valid=valid,
@@ -135,11 +135,6 @@ class Rollout:
         """With bfloat16 products the networks round their inputs anyway, so keep only that."""
         obs, state = jax.tree.map(lambda x: x.astype(self.s.precision), (seen.obs, seen.state))
         return to_bits(seen._replace(obs=obs, state=state))
-
-    def _learning_reward(self, reward: Array) -> Array:
-        spec = self.env.spec
-        scaled = reward * self.s.reward_scale
-        return spec.team_reward(scaled)[..., None] if spec.cooperative else scaled
 
 
 def _finished_episodes(returns: Array, outcome: Outcome, valid: Array) -> tuple[Array, Metrics]:

@@ -10,7 +10,6 @@ from jax import Array
 
 from jmarl.envs.base import Env
 from jmarl.loops.actors import Actor
-from jmarl.loops.rollout import Players
 from jmarl.updates.learner import Learner, Metrics
 
 
@@ -23,30 +22,41 @@ class Clock:
     count: Array  # how many came before
     progress: Array  # through the run, from 0 to 1
 
+    @classmethod
+    def at(cls, key: Array, count: Array, total: Any) -> "Clock":
+        """Its key comes from its number, so how a run is cut up does not change it."""
+        return cls(jax.random.fold_in(key, count), count, count / total)
+
+    @property
+    def play_key(self) -> Array:
+        return jax.random.split(self.key)[0]
+
+    @property
+    def learn_key(self) -> Array:
+        return jax.random.split(self.key)[1]
+
 
 class TrainState(NamedTuple):
     learner: Any  # a Learner, or a pytree of them
-    players: Players
+    players: Any = None  # a rollout's `Players`
     buffer: Any = None
 
 
 class Trainer(NamedTuple):
-    env: Env
+    env: Env | None  # None: it learns from data whose environment is not at hand
     actor: Actor
     init: Callable[[Array], TrainState]
     # One rollout and its updates. The metrics are sums; see `rollout.collect` and `repeat`.
     iterate: Callable[[TrainState, Clock], tuple[TrainState, Metrics]]
-    steps_per_iteration: float  # real environment steps, at least
+    score: Callable[[Any, Array, Array], Any]  # learner, key, episodes -> an evaluation's sums
+    steps_per_iteration: float  # real environment steps, at least; offline, one gradient step
     steps_per_batch: int = 0  # replayed in one update
 
     def run(self, state: TrainState, key: Array, start: Any, stop: Any, total: Any) -> Any:
-        """Iterations `start` to `stop` of `total`. Returns the state and the summed metrics.
-
-        Each iteration's key comes from its number, so how a run is cut up does not change it.
-        """
+        """Iterations `start` to `stop` of `total`. Returns the state and the summed metrics."""
 
         def iterate(count: Array, state: TrainState) -> tuple[TrainState, Metrics]:
-            return self.iterate(state, Clock(jax.random.fold_in(key, count), count, count / total))
+            return self.iterate(state, Clock.at(key, count, total))
 
         return repeat(iterate, state, start, stop)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.envs.spec import EnvSpec
+from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.errors import require
 from jmarl.networks.starformer import StARformer
 from jmarl.networks.torsos import TORSOS, Torso
@@ -19,11 +19,34 @@ from jmarl.updates.learner import Params
 ALL, NOW, LATER = slice(None), slice(None, -1), slice(1, None)
 
 
+def entities_for(s: NetworkSettings, spec: EnvSpec) -> Entities | None:
+    if s.encoder != "entity":
+        return None
+    require(
+        spec.entities,
+        "algo.encoder=entity, which several tasks at once imply, needs an environment that "
+        "declares its entities: smax/… or mpe/spread.",
+    )
+    require(
+        s.torso != "starformer" and s.share_parameters,
+        "algo.encoder=entity needs algo.torso=mlp or gru, and algo.share_parameters=true.",
+    )
+    return spec.entities
+
+
 class AgentNetwork:
-    """Maps each agent's observations to `outputs` numbers; by default, one per action."""
+    """Maps each agent's observations to `outputs` numbers; by default, one per action.
+
+    A critic clears `per_action`, which says that the outputs describe the actions.
+    """
 
     def __init__(
-        self, s: NetworkSettings, spec: EnvSpec, outputs: int | None = None, gain: float = 1.0
+        self,
+        s: NetworkSettings,
+        spec: EnvSpec,
+        outputs: int | None = None,
+        gain: float = 1.0,
+        per_action: bool = True,
     ) -> None:
         require(
             s.encoder != "cnn" or spec.grid_shape,
@@ -31,9 +54,11 @@ class AgentNetwork:
         )
         grid_shape = None if s.encoder == "dense" else spec.grid_shape
         make = partial(StARformer.for_spec, spec) if s.torso == "starformer" else TORSOS[s.torso]
-        self.torso: Torso = make(s, outputs or spec.actions.width, gain, grid_shape)
+        entities, outputs = entities_for(s, spec), outputs or spec.actions.width
+        targets = entities.targets if entities and per_action else 0
+        self.torso: Torso = make(s, outputs, gain, grid_shape, entities, targets)
         self.num_agents, self.shared = spec.num_agents, s.share_parameters
-        self.id_size = spec.num_agents if self.shared and s.agent_id else 0
+        self.id_size = spec.num_agents if self.shared and s.agent_id and not entities else 0
         self.features = spec.obs_size + self.id_size
 
     def init(self, key: Array) -> Params:

@@ -1,8 +1,8 @@
-"""Critics that see the global state. Each encodes it once, however many agents there are."""
+"""Critics. One that sees the global state encodes it once, however many agents there are."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import flax.linen as nn
 import jax
@@ -12,10 +12,25 @@ from jax import Array
 
 from jmarl.envs.spec import EnvSpec
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
-from jmarl.networks.layers import Dense, Stack
-from jmarl.settings import ActorCriticSettings, CriticSettings
+from jmarl.networks.layers import Dense, DuelingHead, Stack
+from jmarl.settings import ActionCriticSettings, CriticSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
+
+
+class Critic(Protocol):
+    """Of encoded actions [T, batch, agent, width]. Values are [T, batch, learner, head]."""
+
+    def init(self, key: Array) -> Params: ...
+
+    def replayed(self, params: Params, batch: Batch) -> Array:
+        """The value of each step's actions."""
+
+    def next(self, params: Params, batch: Batch, actions: Array) -> Array:
+        """The value of `actions` in each step's next row."""
+
+    def together(self, params: Params, batch: Batch, actions: Array) -> Array:
+        """[T, batch, agent, head]: each agent's value of `actions`, as a function of its own."""
 
 
 class StateNetwork(AgentNetwork):
@@ -39,7 +54,7 @@ class StateNetwork(AgentNetwork):
 class ActionValue(nn.Module):
     """From an encoded state and a joint action to one value per head."""
 
-    s: ActorCriticSettings
+    s: ActionCriticSettings
     heads: int
 
     @nn.compact
@@ -59,8 +74,13 @@ class ActionValue(nn.Module):
         if change is not None:
             x += jnp.einsum("...kw,kwh->...kh", change, kernel.reshape(agents, width, -1)[who])
         x = getattr(nn, s.activation)(nn.LayerNorm()(x) if s.layer_norm else x)
-        hidden = s.critic_size, s.critic_layers, s.activation, s.layer_norm, s.precision
-        return jnp.concatenate([Dense(1)(Stack(*hidden)(x)) for _ in range(self.heads)], -1)
+        return value_heads(s, x, self.heads)
+
+
+def value_heads(s: ActionCriticSettings, x: Array, heads: int) -> Array:
+    """[..., feature] -> [..., head], inside a module."""
+    hidden = s.critic_size, s.critic_layers, s.activation, s.layer_norm, s.precision
+    return jnp.concatenate([Dense(1)(Stack(*hidden)(x)) for _ in range(heads)], -1)
 
 
 class CentralCritic:
@@ -72,7 +92,7 @@ class CentralCritic:
 
     def __init__(
         self,
-        s: ActorCriticSettings,
+        s: ActionCriticSettings,
         spec: EnvSpec,
         encode: Callable[[Array], Array],
         heads: int = 1,
@@ -96,17 +116,19 @@ class CentralCritic:
         return jax.vmap(one)(jax.random.split(key, self.learners))
 
     def replayed(self, params: Params, batch: Batch) -> Array:
-        """[T, batch, learner, head]: the value of each step's joint action."""
         return self._values(params, batch, NOW, self.encode(batch.action))
 
     def next(self, params: Params, batch: Batch, actions: Array) -> Array:
-        """[T, batch, learner, head]: the value of encoded `actions` in each step's next state."""
         return self._values(params, batch, LATER, actions)
 
     def deviations(self, params: Params, batch: Batch, own: Array) -> Array:
         """[T, batch, agent, head]: each agent's value if it alone played its entry of `own`."""
         replayed = self.encode(batch.action)
         return self._values(params, batch, NOW, replayed, own - replayed)
+
+    def together(self, params: Params, batch: Batch, actions: Array) -> Array:
+        fixed = jax.lax.stop_gradient(actions)
+        return self._values(params, batch, NOW, fixed, actions - fixed)
 
     def _values(
         self, params: Params, batch: Batch, rows: slice, actions: Array, change: Array | None = None
@@ -127,3 +149,64 @@ class CentralCritic:
             return one(params, change, agents)
         change = None if change is None else change[:, :, :, None]
         return jax.vmap(one, (0, 2, 0), 2)(params, change, agents[:, None])[:, :, :, 0]
+
+
+class LocalCritic:
+    """Q(observation, own action) for every agent, from one network that is told which it is."""
+
+    def __init__(
+        self,
+        s: ActionCriticSettings,
+        spec: EnvSpec,
+        encode: Callable[[Array], Array],
+        heads: int = 1,
+    ) -> None:
+        own: Any = {"torso": s.central_torso, "layers": int(s.central_torso == "gru")}
+        own = dataclasses.replace(
+            s, hidden_size=s.critic_size, share_parameters=True, agent_id=True, **own
+        )
+        self.encode, self.size, self.width = encode, s.critic_size, spec.actions.width
+        self.encoder = AgentNetwork(own, spec, self.size, per_action=False)
+        self.value = ActionValue(s, heads)
+
+    def init(self, key: Array) -> Params:
+        encoder_key, value_key = jax.random.split(key)
+        example = jnp.zeros(self.size), jnp.zeros((1, self.width)), None, None
+        return {
+            "encoder": self.encoder.init(encoder_key),
+            "value": self.value.init(value_key, *example),
+        }
+
+    def replayed(self, params: Params, batch: Batch) -> Array:
+        return self.together(params, batch, self.encode(batch.action))
+
+    def next(self, params: Params, batch: Batch, actions: Array) -> Array:
+        return self._values(params, batch, LATER, actions)
+
+    def together(self, params: Params, batch: Batch, actions: Array) -> Array:
+        return self._values(params, batch, NOW, actions)
+
+    def _values(self, params: Params, batch: Batch, rows: slice, actions: Array) -> Array:
+        memory = self.encoder.initial_memory(batch.first.shape[1])
+        encoded = self.encoder.outputs(params["encoder"], memory, batch.obs, batch.first, rows)
+        values: Any = self.value.apply(params["value"], encoded, actions[..., None, :], None, None)
+        return values[..., 0, :]
+
+
+class UtilityCritic(nn.Module):
+    """Every agent's Q-values, from the state, its observation and its id."""
+
+    spec: EnvSpec
+    size: int
+    layers: int
+    precision: str = "float32"
+
+    @nn.compact
+    def __call__(self, obs: Array, state: Array) -> Array:
+        """obs [..., agent, feature] and state [..., feature] -> [..., agent, action]."""
+        state = state / np.asarray(self.spec.state_scale or 1, np.float32)
+        ids = self.param("ids", nn.initializers.normal(0.1), (self.spec.num_agents, self.size))
+        x = Dense(self.size, self.precision, use_bias=False)(obs) + ids
+        x = nn.relu(x + Dense(self.size, self.precision, use_bias=False)(state)[..., None, :])
+        x = Stack(self.size, max(self.layers - 1, 0), precision=self.precision)(x)
+        return DuelingHead(self.spec.actions.width)(x)

@@ -1,4 +1,7 @@
-"""QMIX's monotonic mixing network."""
+"""Networks that mix the agents' utilities into a team's value."""
+
+from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -6,8 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.envs.spec import Entities, EnvSpec
+from jmarl.networks.agents import entities_for
+from jmarl.networks.entities import TeamPool, present
 from jmarl.networks.layers import Dense
 from jmarl.reductions import total
+from jmarl.updates.learner import Params
 
 
 class MonotonicMixer(nn.Module):
@@ -23,21 +30,70 @@ class MonotonicMixer(nn.Module):
     state_scale: tuple[float, ...] | None = None
     precision: str = "float32"
     skip: bool = False
+    entities: Entities | None = None  # with them, the parameters fit any number of agents
 
     @nn.compact
     def __call__(self, utilities: Array, state: Array) -> Array:
-        """utilities [..., agent] and state [..., feature] -> team value [..., 1]."""
-        state = state / np.asarray(self.state_scale or 1, np.float32)
+        """utilities [..., agent] and state [..., feature] -> team value [..., 1].
 
-        def hyper(name: str, hidden: int, outputs: int) -> Array:
-            x = nn.relu(Dense(hidden, self.precision, self.gain, name=f"{name}_in")(state))
+        The utilities may have more leading axes; the weights are computed once for all of them.
+        """
+
+        def hyper(name: str, x: Array, hidden: int, outputs: int) -> Array:
+            x = nn.relu(Dense(hidden, self.precision, self.gain, name=f"{name}_in")(x))
             return Dense(outputs, self.precision, self.gain, name=name)(x)
 
-        agents = utilities.shape[-1]
-        w1 = jnp.abs(hyper("w1", self.hyper_size, agents * self.size))
-        w1 = w1.reshape(*utilities.shape, self.size)
+        if self.entities:
+            agents, others = self.entities.in_state(state)
+            state, each = TeamPool(self.hyper_size, self.precision, name="pool")(agents, others)
+            each = jnp.concatenate([each, jnp.broadcast_to(state[..., None, :], each.shape)], -1)
+            w1 = hyper("w1", each, self.hyper_size, self.size)
+            utilities = jnp.where(present(agents), utilities, 0)
+        else:
+            state = _scaled(state, self.state_scale)
+            w1 = hyper("w1", state, self.hyper_size, utilities.shape[-1] * self.size)
+            w1 = w1.reshape(*state.shape[:-1], -1, self.size)
         b1 = Dense(self.size, self.precision, self.gain, name="b1")(state)
-        hidden = nn.elu(total(utilities[..., None] * w1, -2) + b1)
-        w2 = jnp.abs(hyper("w2", self.hyper_size, self.size))
-        value = (hidden * w2).sum(-1, keepdims=True) + hyper("b2", self.size, 1)
+        hidden = nn.elu(total(utilities[..., None] * jnp.abs(w1), -2) + b1)
+        w2 = jnp.abs(hyper("w2", state, self.hyper_size, self.size))
+        value = (hidden * w2).sum(-1, keepdims=True) + hyper("b2", state, self.size, 1)
         return value + utilities.sum(-1, keepdims=True) if self.skip else value
+
+
+class AgentShares(nn.Module):
+    """MAICQ's mixer: the state gives each agent a positive share, and the shares sum to 1."""
+
+    agents: int
+    size: int = 32
+    state_scale: tuple[float, ...] | None = None
+
+    @nn.compact
+    def __call__(self, state: Array) -> Array:
+        """[..., feature] -> [..., agent]"""
+        state = _scaled(state, self.state_scale)
+        w1 = jnp.abs(Dense(self.agents * self.size, name="w1")(state))
+        w2 = jnp.abs(Dense(self.size, name="w2")(state))[..., None, :]
+        shares = (w1.reshape(*state.shape[:-1], -1, self.size) * w2).sum(-1) + 1e-8
+        return shares / shares.sum(-1, keepdims=True)
+
+
+class Mixer:
+    """A `MonotonicMixer` for a task, as `s`, which has `MixerSettings`, describes it."""
+
+    def __init__(self, s: Any, spec: EnvSpec) -> None:
+        sizes, entities = (s.mixer_size, s.hyper_size), entities_for(s, spec)
+        self.spec = spec
+        self.module = MonotonicMixer(
+            *sizes, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip, entities
+        )
+
+    def init(self, key: Array) -> Params:
+        utilities, state = jnp.zeros(self.spec.num_agents), jnp.zeros(self.spec.global_state_size)
+        return self.module.init(key, utilities, state)
+
+    def mix(self, params: Params) -> Callable[[Array, Array], Any]:
+        return lambda utilities, state: self.module.apply(params, utilities, state)
+
+
+def _scaled(state: Array, scale: tuple[float, ...] | None) -> Array:
+    return state / np.asarray(scale or 1, np.float32)

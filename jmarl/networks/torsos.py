@@ -11,6 +11,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.envs.spec import Entities
+from jmarl.networks.entities import EntityEncoder, TargetScores
 from jmarl.networks.gru import GRUCell
 from jmarl.networks.layers import Dense, DuelingHead, GridEncoder, Stack
 from jmarl.settings import NetworkSettings
@@ -21,6 +23,8 @@ class Torso(nn.Module):
     outputs: int
     output_gain: float = 1.0
     grid_shape: tuple[int, int, int] | None = None
+    entities: Entities | None = None
+    targets: int = 0  # how many of the last outputs score one entity each
 
     @nn.nowrap
     def initial_memory(self, rows: int, features: int) -> Any:
@@ -32,23 +36,33 @@ class Torso(nn.Module):
         return Stack(s.hidden_size, layers, s.activation, s.layer_norm, s.precision, name=name)
 
     @nn.nowrap
-    def encode(self, x: Array) -> Array:
+    def encode(self, x: Array) -> tuple[Array, Array | None]:
+        """The features, and the embedded entities that actions can aim at, if there are any."""
+        s, targets = self.s, None
         if self.grid_shape:
             x = GridEncoder(self.grid_shape, name="grid")(x)
-        return self.stack(self.s.layers, "encoder")(x)
+        if self.entities:
+            encoder = EntityEncoder(s.hidden_size, s.precision, name="entities")
+            x, targets = encoder(*self.entities.observed(x))
+        return self.stack(s.layers, "encoder")(x), targets if self.targets else None
 
     @nn.nowrap
-    def head(self, x: Array) -> Array:
+    def head(self, x: Array, targets: Array | None = None) -> Array:
         # Always float32: it is cheap, and rounding would blur small gaps between actions.
         if getattr(self.s, "dueling", False):
-            return DuelingHead(self.outputs, name="head")(x)
-        return Dense(self.outputs, gain=self.output_gain, name="head")(x)
+            outputs = DuelingHead(self.outputs - self.targets, name="head")(x)
+        else:
+            outputs = Dense(self.outputs - self.targets, gain=self.output_gain, name="head")(x)
+        if targets is None:
+            return outputs
+        scores = TargetScores(self.s.precision, self.output_gain, name="targets")(x, targets)
+        return jnp.concatenate([outputs, scores], -1)
 
 
 class MLP(Torso):
     @nn.compact
     def __call__(self, memory: None, x: Array, first: Array) -> tuple[None, Array]:
-        return memory, self.head(self.encode(x))
+        return memory, self.head(*self.encode(x))
 
 
 class GRU(Torso):
@@ -63,8 +77,9 @@ class GRU(Torso):
         def step(torso: GRU, hidden: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             x, first = row
             hidden = jnp.where(first[:, None], 0, hidden)
-            hidden = GRUCell(self.s.precision, name="cell")(hidden, torso.encode(x))
-            return hidden, torso.head(torso.stack(self.s.head_layers, "decoder")(hidden))
+            x, targets = torso.encode(x)
+            hidden = GRUCell(self.s.precision, name="cell")(hidden, x)
+            return hidden, torso.head(torso.stack(self.s.head_layers, "decoder")(hidden), targets)
 
         scan = nn.scan(
             step,

@@ -13,9 +13,10 @@ from jmarl.errors import UsageError, require
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.job import CUSTOM_PREFIX, Job, make_job
+from jmarl.runs.job import CUSTOM_PREFIX, Job
 from jmarl.runs.program import Program
-from jmarl.runs.scores import Figures, episode_figures
+from jmarl.runs.resolve import make_job
+from jmarl.runs.scores import Figures
 from jmarl.runs.training import Position, Training
 from jmarl.settings import Size
 from jmarl.settings.schema import checked
@@ -31,7 +32,7 @@ class Result:
 
 def train(
     algo: PathLike,
-    env: str | Env,
+    env: str | Env | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     env_options: Mapping[str, Any] | None = None,
@@ -42,23 +43,27 @@ def train(
     """Train `algo`, a name or a baseline file, on `env`, a name or an `Env`.
 
     `settings` and `env_options` are the command line's `algo.…` and `env.…`. The other keywords
-    are those of `RunSettings`, such as `seeds` and `steps`.
+    are those of `RunSettings`, such as `seeds` and `steps`, and offline `dataset` and `unseen`.
     """
-    own_env = env if isinstance(env, Env) else None
-    require(own_env or isinstance(env, str), f"env must be a name or a jmarl Env, not {env!r}.")
-    require(not (own_env and env_options), "env_options apply only to a named environment.")
-    if own_env:
-        check_shapes(own_env)
-    env_name = f"{CUSTOM_PREFIX}{type(env).__name__}" if own_env else env
     config = {
         "algo": {**(settings or {}), "name": os.fspath(algo)},
-        "env": {**(env_options or {}), "name": env_name},
+        "env": env_config(env, env_options),
     }
-    return train_job(make_job(config | run, own_env), out, quiet)
+    return train_job(make_job(config | run, env if isinstance(env, Env) else None), out, quiet)
+
+
+def env_config(env: str | Env | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The `env` part of a job's configuration."""
+    if isinstance(env, Env):
+        require(not options, "env_options apply only to a named environment.")
+        check_shapes(env)
+        return {"name": f"{CUSTOM_PREFIX}{type(env).__name__}"}
+    require(isinstance(env, str | None), f"env must be a name or a jmarl Env, not {env!r}.")
+    return dict(options or {}) | ({"name": env} if env else {})
 
 
 def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
-    folder, program = RunFolder.for_job(job, out), Program(job)
+    folder, program = RunFolder.for_job(job, out), program_for(job)
     program.check_memory()
     with folder.locked():
         folder.require_unused()  # again, now that nobody else can start here
@@ -72,7 +77,7 @@ def resume(run: PathLike, *, env: Env | None = None, quiet: bool = False) -> Res
     job = folder.read_job(env)
     if folder.summary.exists():
         return Result(folder.path, json.loads(folder.summary.read_bytes()))
-    program = Program(job)
+    program = program_for(job)
     program.check_memory()
     with folder.locked():
         return Result(folder.path, Training(program, folder, quiet).run())
@@ -85,7 +90,7 @@ def evaluate(run: PathLike, episodes: int | None = None, *, env: Env | None = No
     job = program.job
     program.compile("evaluate")
     sums = program.evaluate(program.place(learner), episodes or job.run.eval_episodes)
-    return episode_figures(job.env.spec, sums, position.failed(job.seeds))
+    return job.score_figures(sums, position.failed(job.seeds))
 
 
 def load_params(run: PathLike, *, env: Env | None = None) -> Any:
@@ -93,10 +98,18 @@ def load_params(run: PathLike, *, env: Env | None = None) -> Any:
     return acting_params(open_run(run, env)[1])
 
 
+def program_for(job: Job) -> Program:
+    if type(job) is Job:
+        return Program(job)
+    from jmarl.runs.offline_program import OfflineProgram  # its file formats are slow to import
+
+    return OfflineProgram(job)
+
+
 def open_run(run: PathLike, env: Env | None = None) -> tuple[Program, Any, Position]:
     """A run's program, its learner as NumPy arrays [seed, ...], and how far it has come."""
     folder = RunFolder(run)
-    program = Program(folder.read_job(env))
+    program = program_for(folder.read_job(env))
     saved = checkpoints.latest(folder.checkpoints)
     if saved is None:
         raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 
-def draw_curve(rows: list[dict[str, Any]], title: str, path: Path) -> None:
+def draw_curve(rows: list[dict[str, Any]], title: str, step_name: str, path: Path) -> None:
     """One panel per score: the mean over seeds and their range, in training and greedy play."""
     from matplotlib.figure import Figure  # slow to import, so not at start-up
 
-    names = [name for name in rows[0] if name.startswith(("return", "win_rate"))]
+    logged = dict.fromkeys(key.removeprefix("eval/") for row in rows for key in row)
+    scores = ("return", "win_rate", "held_out_loss", "action_")
+    names = [name for name in logged if name.startswith(scores)] or ["loss"]
     figure = Figure(figsize=(5.5 * len(names), 3.8), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
@@ -26,7 +28,7 @@ def draw_curve(rows: list[dict[str, Any]], title: str, path: Path) -> None:
                 axes.plot(steps, mean, marker=marker, markersize=4, label=label)
                 axes.fill_between(steps, low, high, alpha=0.2)
                 axes.legend()
-        axes.set_xlabel("environment steps per seed")
+        axes.set_xlabel(f"{step_name} per seed")
         axes.set_ylabel({"return": "team return"}.get(name, name), parse_math=False)
         axes.grid(alpha=0.3)
     figure.savefig(path, dpi=110)

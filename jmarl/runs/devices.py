@@ -57,6 +57,12 @@ def size_in_bytes(shapes: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
+def whole_memory(mesh: Mesh) -> int:
+    """Of one device, in bytes."""
+    stats = mesh.devices.flat[0].memory_stats() or {}
+    return stats.get("bytes_limit") or psutil.virtual_memory().total
+
+
 def require_memory(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
     """Refuse `needed` bytes, summed over the mesh, if its devices have less free."""
     stats = mesh.devices.flat[0].memory_stats()

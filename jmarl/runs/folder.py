@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import time
 import warnings
@@ -17,7 +18,8 @@ import yaml
 from jmarl.envs import Env
 from jmarl.errors import UsageError, require
 from jmarl.runs.algorithms import is_file
-from jmarl.runs.job import Job, make_job
+from jmarl.runs.job import Job
+from jmarl.runs.resolve import make_job
 
 FORMAT = 1  # of the folder and its checkpoints
 LIBRARIES = ("jmarl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "jaxmarl", "numpy")
@@ -36,7 +38,7 @@ class RunFolder:
     def for_job(cls, job: Job, out: str | os.PathLike[str] | None) -> "RunFolder":
         """`out`, which must not hold a run, or else an unused name under runs/."""
         if out is None:
-            name = f"{Path(job.algo).stem}-{job.env_name.replace('/', '-')}"
+            name = re.sub(r"[^\w.]+", "-", f"{Path(job.algo).stem} {job.env_name}").strip("-")
             stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
             out = f"{stem}-{os.getpid()}-{time.time_ns() % 10**9}" if Path(stem).exists() else stem
         folder = cls(out)
@@ -73,7 +75,7 @@ class RunFolder:
     def write_job(self, job: Job) -> None:
         if is_file(job.algo):  # later edits to the original must not change this run
             shutil.copyfile(job.algo, self.code)
-        versions = {"env": job.env.spec.version} | {name: version(name) for name in LIBRARIES}
+        versions = {"env": job.spec.version} | {name: version(name) for name in LIBRARIES}
         config = {"format": FORMAT, **job.as_config(), "versions": versions}
         _replace(self.config, yaml.safe_dump(config, sort_keys=False))
 
@@ -93,10 +95,10 @@ class RunFolder:
         )
         trained_on = config.pop("versions")["env"]
         job = make_job(config, env, self.code)
-        if trained_on != job.env.spec.version:
+        if trained_on != job.spec.version:
             warnings.warn(
                 f"{self.path} was trained on version {trained_on} of {job.env_name}, "
-                f"and this is version {job.env.spec.version}.",
+                f"and this is version {job.spec.version}.",
                 stacklevel=2,
             )
         return job

@@ -12,13 +12,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jmarl.loops.evaluation import evaluate
-from jmarl.loops.trainer import TrainState, acting_params
+from jmarl.loops.trainer import TrainState
 from jmarl.runs import devices
 from jmarl.runs.job import Job
 from jmarl.updates.learner import Metrics
 
-INIT, TRAIN, EVALUATE = range(3)  # a seed's independent random streams
+INIT, TRAIN, EVALUATE, COLLECT = range(4)  # a seed's independent random streams
 
 
 class Program:
@@ -50,7 +49,7 @@ class Program:
 
     def check_memory(self) -> None:
         s, seeds = self.job.settings, self.job.run.seeds
-        spec, trainer = self.job.env.spec, self.job.trainer
+        spec, trainer = self.job.spec, self.job.trainer
         step_bytes = 4 * seeds * spec.num_agents * (spec.obs_size + s.hidden_size)
         work = int(step_bytes * trainer.steps_per_iteration), step_bytes * trainer.steps_per_batch
         # Before any tracing, which cannot even describe absurd sizes.
@@ -69,14 +68,19 @@ class Program:
         arguments = {
             "chunk": ((self.shapes, self._per_seed(bool)), seeds, self.settings, (count,) * 3),
             "init": (seeds, self.settings),
-            "evaluate": (acting_params(self.shapes.learner), seeds, self.settings, count),
+            "evaluate": (self.shapes.learner, seeds, self.settings, count),
         }
+        arguments = {name: (*arguments[name], *self.data_for(name)) for name in names}
         began = time.perf_counter()
         with ThreadPoolExecutor() as pool:
             lowered = (getattr(self, f"_{name}").lower(*arguments[name]) for name in names)
             compiled = pool.map(lambda f: f.compile(devices.compiler_options(self.mesh)), lowered)
             self._compiled.update(zip(names, compiled, strict=True))
         self.compile_s += time.perf_counter() - began
+
+    def data_for(self, name: str) -> tuple[Any, ...]:
+        """The last argument of a function that takes one: keywords for `Job.trainer_for`."""
+        return () if name == "init" else ({},)
 
     def place(self, per_seed: Any) -> Any:
         return jax.device_put(per_seed, self.by_seed)
@@ -90,28 +94,31 @@ class Program:
         """Train from iteration `start` to `stop`, in place. `healthy` is bool [seed]."""
         span = tuple(np.int32(x) for x in (start, stop, self.job.iterations))
         run = self._compiled["chunk"]
-        (state, healthy), metrics = run((state, healthy), self.seeds, self.settings, span)
+        (state, healthy), metrics = run(
+            (state, healthy), self.seeds, self.settings, span, *self.data_for("chunk")
+        )
         return state, healthy, jax.device_get(metrics)
 
-    def evaluate(self, learner: Any, episodes: int) -> Metrics:
+    def evaluate(self, learner: Any, episodes: int) -> Any:
         run = self._compiled["evaluate"]
-        return jax.device_get(
-            run(acting_params(learner), self.seeds, self.settings, np.int32(episodes))
-        )
+        data = self.data_for("evaluate")
+        return jax.device_get(run(learner, self.seeds, self.settings, np.int32(episodes), *data))
 
     @cached_property
     def _init(self) -> Any:
         def init(seed: Array, s: Any) -> TrainState:
-            return self.job.build(s, self.job.env).init(_stream(seed, INIT))
+            return self.job.trainer_for(s).init(stream(seed, INIT))
 
         return jax.jit(self._over_seeds(init, per_seed=1, shared=1))
 
     @cached_property
     def _chunk(self) -> Any:
-        def chunk(carry: tuple[TrainState, Array], seed: Array, s: Any, span: Any) -> Any:
+        def chunk(
+            carry: tuple[TrainState, Array], seed: Array, s: Any, span: Any, data: Any
+        ) -> Any:
             before, healthy = carry
-            trainer = self.job.build(s, self.job.env)
-            after, metrics = trainer.run(before, _stream(seed, TRAIN), *span)
+            trainer = self.job.trainer_for(s, **data)
+            after, metrics = trainer.run(before, stream(seed, TRAIN), *span)
             # A seed that turns non-finite keeps its last good learner from then on.
             losses = [value for name, value in metrics.items() if name.endswith("loss")]
             numbers = [x.ravel() for x in jax.tree.leaves((losses, after.learner))]
@@ -119,15 +126,14 @@ class Program:
             learner = jax.lax.cond(healthy, lambda: after.learner, lambda: before.learner)
             return (after._replace(learner=learner), healthy), metrics
 
-        return jax.jit(self._over_seeds(chunk, per_seed=2, shared=2), donate_argnums=0)
+        return jax.jit(self._over_seeds(chunk, per_seed=2, shared=3), donate_argnums=0)
 
     @cached_property
     def _evaluate(self) -> Any:
-        def play(params: Any, seed: Array, s: Any, episodes: Array) -> Metrics:
-            trainer = self.job.build(s, self.job.env)
-            return evaluate(trainer.env, trainer.actor, params, _stream(seed, EVALUATE), episodes)
+        def score(learner: Any, seed: Array, s: Any, episodes: Array, data: Any) -> Any:
+            return self.job.trainer_for(s, **data).score(learner, stream(seed, EVALUATE), episodes)
 
-        return jax.jit(self._over_seeds(play, per_seed=2, shared=2))
+        return jax.jit(self._over_seeds(score, per_seed=2, shared=3))
 
     def _over_seeds(self, one: Callable[..., Any], per_seed: int, shared: int) -> Any:
         """Map the first `per_seed` arguments of `one` over seeds: across devices, then by vmap."""
@@ -148,5 +154,5 @@ class Program:
         return jax.ShapeDtypeStruct((self.job.run.seeds, *shape), dtype, sharding=self.by_seed)
 
 
-def _stream(seed: Array, stream: int) -> Array:
-    return jax.random.fold_in(jax.random.key(seed), stream)
+def stream(seed: Any, purpose: int) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), purpose)

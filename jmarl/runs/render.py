@@ -38,7 +38,7 @@ def render(
     program, learner, _ = open_run(run, env)
     job = program.job
     seed = job.seeds[0] if seed is None else seed
-    require(seed in job.seeds, f"This run has seeds {job.seeds[0]} to {job.seeds[-1]}, not {seed}.")
+    index = job.index_of(seed)
     require(hasattr(job.env, "draw"), f"{job.env_name} has no `draw`; mpe/… and smax/… do.")
     path = Path(run if out is None else out).expanduser()
     path = path / f"seed-{seed}.gif" if out is None else path
@@ -49,13 +49,13 @@ def render(
     except OSError as error:
         raise UsageError(f"Cannot write to {path.parent}: {error.strerror}.") from None
 
-    params = jax.tree.map(lambda x: x[job.seeds.index(seed)], acting_params(learner))
+    params = jax.tree.map(lambda x: x[index], acting_params(learner))
     figure = Figure(figsize=(4, 4.2), dpi=100)
     canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0.02, 0.02, 0.96, 0.9))
     frames = []
     for state, caption in _play(job.trainer, params, jax.random.key(seed), episodes):
         axes.clear()
-        job.trainer.env.draw(axes, state)  # type: ignore[attr-defined]
+        job.trainer.env.draw(axes, state)  # type: ignore[union-attr]
         axes.set_title(caption, fontsize=10)
         canvas.draw()
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize())
@@ -66,6 +66,7 @@ def render(
 def _play(trainer: Trainer, params: Any, key: Any, episodes: int) -> Iterator[tuple[State, str]]:
     """Each state of each episode, final ones included, with a caption."""
     env, actor = trainer.env, trainer.actor
+    assert env
     start = jax.jit(partial(begin, env, actor, count=1))
     step = jax.jit(partial(greedy_step, env, actor))
     for episode_key in jax.random.split(key, episodes):

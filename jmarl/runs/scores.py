@@ -26,6 +26,24 @@ def episode_figures(
     return {name: _means(total, sums["episodes"], failed) for name, total in totals.items()}
 
 
+def held_out_figures(sums: Mapping[str, Any], failed: Collection[int] = ()) -> Figures:
+    counts = {
+        "held_out_loss": "held_out_steps",
+        "action_accuracy": "choices",
+        "action_error": "choices",
+    }
+    return {name: _means(sums[name], sums[n], failed) for name, n in counts.items() if name in sums}
+
+
+def mean_over_tasks(tasks: list[Figures]) -> Figures:
+    """The figures that every task has."""
+    return {
+        name: [known_mean(list(seed)) for seed in zip(*(t[name] for t in tasks), strict=True)]
+        for name in tasks[0]
+        if all(name in task for task in tasks)
+    }
+
+
 def update_figures(sums: Mapping[str, Any]) -> Figures:
     """Means per update."""
     return {
@@ -35,7 +53,7 @@ def update_figures(sums: Mapping[str, Any]) -> Figures:
     }
 
 
-def mean_over_seeds(values: list[float | None]) -> float | None:
+def known_mean(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 

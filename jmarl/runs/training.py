@@ -18,7 +18,7 @@ from jmarl.runs.display import progress_bar
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted, deferred_signals
 from jmarl.runs.program import Program
-from jmarl.runs.scores import Figures, episode_figures, mean_over_seeds, update_figures
+from jmarl.runs.scores import known_mean, update_figures
 
 CHUNK_S = 1.0  # about the longest wait for the progress bar or for Ctrl-C
 logger = logging.getLogger("jmarl")
@@ -64,9 +64,9 @@ class Training:
             "train_s": round(at.train_s, 3),
             "env_steps_per_s": round(sum(at.steps) / at.train_s),
             "updates_per_env_step": float(f"{sum(at.updates) / sum(at.steps):.4g}"),
-            "eval": episode_figures(self.job.env.spec, sums, at.failed(self.job.seeds)),
+            "eval": self.job.score_figures(sums, at.failed(self.job.seeds)),
         } | ({"diverged": at.diverged} if at.diverged else {})
-        draw_curve(self.folder.read_log(), self.title, self.folder.curve)
+        draw_curve(self.folder.read_log(), self.title, self.job.step_name, self.folder.curve)
         self.folder.write_summary(summary)
         return summary
 
@@ -145,11 +145,11 @@ class Training:
         }
 
     def _log(self, state: TrainState, evaluate: bool) -> None:
-        at, spec, failed = self.at, self.job.env.spec, self.at.failed(self.job.seeds)
-        figures: Figures = episode_figures(spec, at.window, failed) | update_figures(at.window)
+        at, job, failed = self.at, self.job, self.at.failed(self.job.seeds)
+        figures = job.training_figures(at.window, failed) | update_figures(at.window)
         if evaluate:
             sums = self.program.evaluate(state.learner, PARALLEL_EPISODES)
-            figures |= {f"eval/{k}": v for k, v in episode_figures(spec, sums, failed).items()}
+            figures |= {f"eval/{k}": v for k, v in job.score_figures(sums, failed).items()}
         rows = [
             {"seed": seed, "iteration": at.iteration, "steps": at.steps[index]}
             | {"updates": at.updates[index], "train_s": round(at.train_s, 3)}
@@ -158,8 +158,8 @@ class Training:
         ]
         self.folder.log(rows)
         at.log_rows, at.window = at.log_rows + len(rows), {}
-        for name in ("return", "win_rate"):
-            if (mean := mean_over_seeds(figures.get(name, []))) is not None:
+        for name in ("return", "win_rate", "action_accuracy", "action_error"):
+            if (mean := known_mean(figures.get(name, figures.get(f"eval/{name}", [])))) is not None:
                 self.latest[name] = mean
 
     def _status(self) -> str:

@@ -1,5 +1,6 @@
 """Typed, range-checked settings."""
 
+from jmarl.settings.offline import CQLSettings, OfflineSettings, TD3BCSettings
 from jmarl.settings.schema import (
     Count,
     Depth,
@@ -14,10 +15,13 @@ from jmarl.settings.schema import (
     settings,
 )
 from jmarl.settings.shared import (
+    ActionCriticSettings,
     ActorCriticSettings,
     CriticSettings,
     DDPGSettings,
     EpsilonSettings,
+    LearnerSettings,
+    MixerSettings,
     NetworkSettings,
     OffPolicySettings,
     OnlineSettings,
@@ -25,20 +29,27 @@ from jmarl.settings.shared import (
     PPOSettings,
     Presets,
     QSettings,
+    TargetSettings,
+    TD3Settings,
     ValueSettings,
 )
 
 __all__ = [
+    "ActionCriticSettings",
     "ActorCriticSettings",
+    "CQLSettings",
     "Count",
     "CriticSettings",
     "DDPGSettings",
     "Depth",
     "EpsilonSettings",
     "Fraction",
+    "LearnerSettings",
+    "MixerSettings",
     "NetworkSettings",
     "NonNegative",
     "OffPolicySettings",
+    "OfflineSettings",
     "OnPolicySettings",
     "OnlineSettings",
     "PPOSettings",
@@ -49,6 +60,9 @@ __all__ = [
     "Rate",
     "Size",
     "Steps",
+    "TD3BCSettings",
+    "TD3Settings",
+    "TargetSettings",
     "ValueSettings",
     "from_values",
     "settings",

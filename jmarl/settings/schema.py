@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -57,12 +57,19 @@ def settings(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(data, data_fields=leaves, meta_fields=static)
 
 
-def from_values(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Build settings from plain values, refusing unknown keys, wrong types and bad ranges."""
+def from_values(
+    cls: type[T], values: Mapping[str, Any], prefix: str = "", others: Sequence[str] = ()
+) -> T:
+    """Build settings from plain values, refusing unknown keys, wrong types and bad ranges.
+
+    `others` are keys that the caller reads itself, to suggest for a misspelt one.
+    """
     hints = _hints(cls)
     for name in values:
         if name not in hints:
-            raise unknown("setting", f"{prefix}{name}", [prefix + known for known in hints])
+            raise unknown(
+                "setting", f"{prefix}{name}", [prefix + known for known in (*hints, *others)]
+            )
     given = dataclasses.asdict(cls()) | dict(values)  # type: ignore[call-overload]
     return cls(**{name: checked(prefix + name, given[name], hints[name]) for name in hints})
 

@@ -41,24 +41,21 @@ class NetworkSettings(StARformerSettings):
     head_layers: Depth = 0  # dense layers after a GRU
     activation: Activation = "relu"
     layer_norm: bool = False  # after every dense layer
-    encoder: Literal["auto", "dense", "cnn"] = "auto"  # auto: a CNN for grid observations
+    # auto: a CNN for grid observations, and entities for several tasks at once
+    encoder: Literal["auto", "dense", "cnn", "entity"] = "auto"
     share_parameters: bool = True  # one network for all agents, or one each
     agent_id: bool = True  # tell a shared network which agent it is acting for
     precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products' inputs
 
 
 @settings
-class OnlineSettings(NetworkSettings):
+class LearnerSettings(NetworkSettings):
     # Values tuned for a kind of task, used where the key occurs in the environment's name.
     presets: ClassVar[Presets] = {}
 
     default_steps: Steps = 2_000_000  # the length of a run that gives no `steps`
-    num_envs: Size = 32  # per seed
-    rollout_steps: Size | None = None  # per iteration; None: one episode, at most 50 steps
     gamma: Fraction = 0.9
-    reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
-    bootstrap_timeouts: bool = True  # false treats a time limit as the end of the game
-    optimizer: Literal["adam", "radam"] = "adam"
+    optimizer: Literal["adam", "radam", "rmsprop"] = "adam"
     lr: Positive = 3e-3
     lr_decay: Fraction = 1.0  # the share of `lr` that is gone, linearly, by the end of the run
     adam_eps: Positive = 1e-5
@@ -66,7 +63,21 @@ class OnlineSettings(NetworkSettings):
 
 
 @settings
-class OffPolicySettings(OnlineSettings):
+class TargetSettings(LearnerSettings):
+    tau: Rate = 0.1  # how far targets move to the online parameters; 1 is a hard copy
+    target_period: Period = 1  # updates between those moves
+
+
+@settings
+class OnlineSettings(LearnerSettings):
+    num_envs: Size = 32  # per seed
+    rollout_steps: Size | None = None  # per iteration; None: one episode, at most 50 steps
+    reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
+    bootstrap_timeouts: bool = True  # false treats a time limit as the end of the game
+
+
+@settings
+class OffPolicySettings(OnlineSettings, TargetSettings):
     replay: Literal["uniform", "prioritised"] = "uniform"
     replay_steps: Size = 100_000  # capacity per seed, in environment steps
     sequence_length: Size | None = None  # steps per item; 1: transitions; None: a whole rollout
@@ -75,8 +86,6 @@ class OffPolicySettings(OnlineSettings):
     warmup_steps: Count = 5_000  # collected before the first update
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.4  # rises to 1 over the run
-    tau: Rate = 0.1  # how far targets move to the online parameters; 1 is a hard copy
-    target_period: Period = 1  # updates between those moves
 
 
 @settings
@@ -141,6 +150,16 @@ class QSettings(OffPolicySettings, ValueSettings):
 
 
 @settings
+class MixerSettings:
+    """QMIX's mixing network."""
+
+    mixer_size: Size = 16  # width of the mixing layer
+    hyper_size: Size = 32  # width of the networks that produce its weights
+    mixer_gain: Positive = 0.03  # scale of their initial parameters
+    mixer_skip: bool = True  # add the utilities' sum to the mix; false is the paper's mixer
+
+
+@settings
 class CriticSettings(NetworkSettings):
     """For critics that see the global state."""
 
@@ -153,18 +172,31 @@ class CriticSettings(NetworkSettings):
 
 
 @settings
-class ActorCriticSettings(OffPolicySettings, CriticSettings):
+class ActionCriticSettings(TargetSettings, CriticSettings):
+    """For an actor that learns through a critic of its actions."""
+
+    critic_layers: Depth = 2  # per head, after the layer that joins state and actions
+    actor_lr: Positive = 3e-3  # `lr` is the critic's
+    td_lambda: Fraction = 0.4  # 0: one-step targets
+
+
+@settings
+class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
     presets: ClassVar[Presets] = {
         "speaker_listener": {"gamma": 0.9},
         "tag": {"share_parameters": False},
         "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
     }
 
-    critic_layers: Depth = 2  # per head, after the layer that joins state and actions
-    actor_lr: Positive = 3e-3  # `lr` is the critic's
-    td_lambda: Fraction = 0.4  # 0: one-step targets
     default_steps: Steps = 1_000_000
     gamma: Fraction = 0.85
+
+
+@settings
+class TD3Settings:
+    policy_delay: Period = 2  # critic updates per actor update
+    target_noise: NonNegative = 0.2  # for continuous actions
+    target_noise_clip: NonNegative = 0.5
 
 
 @settings

@@ -1,6 +1,7 @@
 """Parameters, targets and optimiser state, and the steps that move them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,15 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.settings import OnlineSettings
+from jmarl.settings import LearnerSettings
 
 Params = Any
 Metrics = dict[str, Array]
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
+    "adam": optax.adam,
+    "radam": optax.radam,
+    "rmsprop": partial(optax.rmsprop, decay=0.99, eps_in_sqrt=False),
+}
 
 
 class Learner(NamedTuple):
@@ -23,12 +29,12 @@ class Learner(NamedTuple):
 
 
 def make_optimizer(
-    s: OnlineSettings, progress: ArrayLike = 0.0, lr: ArrayLike | None = None
+    s: LearnerSettings, progress: ArrayLike = 0.0, lr: ArrayLike | None = None
 ) -> optax.GradientTransformation:
-    """Clipped Adam or RAdam, with `lr` (or `s.lr`) decayed to `progress`, 0 to 1, of the run."""
-    adam = optax.adam if s.optimizer == "adam" else optax.radam
+    """A clipped optimiser, with `lr` (or `s.lr`) decayed to `progress`, 0 to 1, of the run."""
     rate = (s.lr if lr is None else lr) * (1 - s.lr_decay * jnp.asarray(progress))
-    steps = optax.chain(optax.clip_by_global_norm(s.max_grad_norm), adam(rate, eps=s.adam_eps))
+    descent = OPTIMIZERS[s.optimizer](rate, eps=s.adam_eps)
+    steps = optax.chain(optax.clip_by_global_norm(s.max_grad_norm), descent)
     return optax.flatten(steps)  # a few kernels over one vector, instead of a few per array
 
 

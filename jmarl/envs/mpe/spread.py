@@ -1,5 +1,7 @@
 """Cooperative navigation: cover every landmark without colliding."""
 
+from dataclasses import dataclass, replace
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -18,6 +20,29 @@ from jmarl.reductions import least, total
 
 AGENT = Body(radius=0.15, colour="tab:blue", acceleration=5.0)
 LANDMARK = Body(radius=0.05, colour="black")
+
+
+@dataclass(frozen=True)
+class SpreadEntities:
+    """An entity is its offset or position, then its length and a 1, so that it is never absent."""
+
+    agents: int
+    landmarks: int
+    targets: int = 0
+
+    def observed(self, obs: Array) -> tuple[Array, Array, Array]:
+        pairs = obs.reshape(*obs.shape[:-1], -1, 2)[..., 2 : 1 + self.landmarks + self.agents, :]
+        landmarks, allies = jnp.split(_present(pairs), [self.landmarks], -2)
+        return obs[..., :4], allies, landmarks
+
+    def in_state(self, state: Array) -> tuple[Array, Array]:
+        own, _, landmarks = self.observed(state.reshape(*state.shape[:-1], self.agents, -1))
+        return _present(own), _present(landmarks[..., 0, :, :2] + own[..., :1, 2:])
+
+
+def _present(x: Array) -> Array:
+    length = jnp.linalg.norm(x[..., -2:], axis=-1, keepdims=True)
+    return jnp.concatenate([x, length, jnp.ones_like(length)], -1)
 
 
 class Spread(ParticleEnv):
@@ -43,6 +68,7 @@ class Spread(ParticleEnv):
             max_steps,
             num_solid=num_agents,
         )
+        self.spec = replace(self.spec, entities=SpreadEntities(num_agents, num_landmarks))
 
     def features(self, agent: int, fields: dict[str, Signal]) -> list[Signal]:
         pos = fields["pos"]

@@ -12,6 +12,7 @@ from jmarl.envs.base import DenseEnv, Observation, Outcome
 from jmarl.envs.smax import features, spawn
 from jmarl.envs.smax.combat import fight, separate
 from jmarl.envs.smax.enemy import enemy_actions
+from jmarl.envs.smax.entities import SmaxEntities
 from jmarl.envs.smax.maps import build_scenario
 from jmarl.envs.smax.noise import uniform
 from jmarl.envs.smax.state import FIRST_ATTACK, MAP_SIZE, STOP, Battle
@@ -64,6 +65,7 @@ class Smax(DenseEnv):
             state_scale=state_scale,
             shared_reward=True,
             has_wins=True,
+            entities=SmaxEntities(self.num_allies, self.num_enemies),
             obs_bounds=(-2.0, 2.0),  # beyond ±1 only for a unit that stands outside the map
         )
 

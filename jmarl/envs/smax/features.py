@@ -14,7 +14,7 @@ from jmarl.envs.smax.units import NUM_KINDS, Units, Values
 
 OTHER_FEATURES = 7 + NUM_KINDS
 OWN_FEATURES = 4 + NUM_KINDS
-X, Y = 1, 2  # where a row keeps the position
+X, Y, ATTACK = 1, 2, 5  # where a row keeps the position and the last attack
 COOLDOWN_SCALE = 8.0  # an idle weapon's cooldown keeps falling, by this much in 16 steps
 
 

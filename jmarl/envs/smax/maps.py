@@ -1,5 +1,6 @@
 """The named maps, and custom scenarios derived from them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -48,6 +49,26 @@ MAPS = {
     "smacv2_20_units": _mirror(random=20),
 }
 
+LETTERS = {"m": "marine", "s": "stalker", "z": "zealot", "h": "hydralisk"}
+TEAM_NAME = rf"(?:[1-9]\d?[{''.join(LETTERS)}]){{1,4}}"
+
+
+def scenario_named(map_name: object) -> Scenario | None:
+    """A listed map, or one whose name spells out its units, such as 2s4z or 9m_vs_10m."""
+    if not isinstance(map_name, str):
+        return None
+    if map_name in MAPS or not re.fullmatch(f"{TEAM_NAME}(_vs_{TEAM_NAME})?", map_name):
+        return MAPS.get(map_name)
+    teams = [
+        tuple(
+            LETTERS[unit]
+            for count, unit in re.findall(r"(\d+)(.)", side)
+            for _ in range(int(count))
+        )
+        for side in map_name.split("_vs_")
+    ]
+    return Scenario(teams[0], teams[-1])
+
 
 def build_scenario(
     map_name: str,
@@ -57,9 +78,8 @@ def build_scenario(
     num_enemies: int | None,
 ) -> Scenario:
     """The named map, with either team replaced by a list of units or resized."""
-    if not isinstance(map_name, str) or map_name not in MAPS:
+    if (named := scenario_named(map_name)) is None:
         raise unknown("SMAX map", map_name, MAPS)
-    named = MAPS[map_name]
     require(
         not named.random_types or (allies is None) == (enemies is None),
         f"{map_name} draws both teams' unit types together: list allies and enemies, or neither.",

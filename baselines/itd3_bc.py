@@ -1,0 +1,37 @@
+"""ITD3+BC: every agent runs TD3+BC (Fujimoto and Gu, 2021), with a critic of its own action.
+
+python baselines/itd3_bc.py dataset=data/x.h5 seeds=8
+"""
+
+from jax import Array
+
+from jmarl.envs import EnvSpec
+from jmarl.loops.offline import Learning
+from jmarl.loops.td3_bc import td3_bc, td3_policy
+from jmarl.networks.agents import AgentNetwork
+from jmarl.networks.critics import LocalCritic
+from jmarl.settings import TD3BCSettings, settings
+from jmarl.updates.batch import Batch
+from jmarl.updates.offline import imitation_errors, td3_bc_loss
+
+
+@settings
+class Settings(TD3BCSettings):
+    """The value's weight, the delay, targets and the networks are set in `TD3BCSettings`."""
+
+
+def build(s: Settings, spec: EnvSpec) -> Learning:
+    policy = td3_policy(s, spec)
+    agents = AgentNetwork(s, spec, gain=0.01)
+    critic = LocalCritic(s, spec, policy.encode, heads=2)
+
+    def actor_loss(outputs: Array, value: Array, batch: Batch) -> Array:
+        return td3_bc_loss(value, imitation_errors(policy, outputs, batch), batch, s.value_weight)
+
+    return td3_bc(s, policy, agents, critic, actor_loss)
+
+
+if __name__ == "__main__":
+    from jmarl.cli import run_baseline
+
+    run_baseline(__file__)

@@ -1,0 +1,1 @@
+"""Offline data in and out. Everything here runs on the host."""

@@ -1,0 +1,46 @@
+"""An offline job's compiled functions, which take its data as an argument."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jmarl.loops.trainer import TrainState
+from jmarl.runs import devices
+from jmarl.runs.feed import Feed
+from jmarl.runs.offline_job import OfflineJob
+from jmarl.runs.program import Program
+from jmarl.updates.learner import Metrics
+
+
+class OfflineProgram(Program):
+    job: OfflineJob
+    visit = 0  # of a shard
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.job.batches, self.mesh, self.job.settings.device_gib)
+
+    def check_memory(self) -> None:
+        super().check_memory()
+        copies = 2 if self.mesh.devices.flat[0].platform == "cpu" else self.mesh.size
+        devices.require_memory(self.mesh, copies * self.feed.bytes, "The data", "algo.device_gib")
+
+    def data_for(self, name: str) -> tuple[Any, ...]:
+        if name == "chunk":
+            return ({"training": self.feed.training(self.visit)},)
+        if name == "evaluate" and self.job.settings.held_out:
+            return ({"held_out": self.feed.held_out},)
+        return super().data_for(name)
+
+    def chunk(
+        self, state: TrainState, healthy: Array, start: int, stop: int
+    ) -> tuple[TrainState, Array, Metrics]:
+        parts = []
+        for begin, end, visit in self.feed.spans(start, stop, self.job.iterations):
+            self.visit = visit
+            state, healthy, sums = super().chunk(state, healthy, begin, end)
+            parts.append(sums)
+        return state, healthy, jax.tree.map(lambda *sums: np.sum(sums, 0), *parts)

@@ -1,0 +1,64 @@
+"""From a configuration with values left out to a checked job."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jmarl.envs import Env, env_options, make_env
+from jmarl.errors import UsageError, require
+from jmarl.runs.algorithms import is_file, load_baseline
+from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
+from jmarl.settings import OfflineSettings, OnlineSettings, from_values
+from jmarl.settings.schema import MAX_INT
+
+OFFLINE_KEYS = ("dataset", "unseen", "contents")
+
+
+def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | None = None) -> Job:
+    """Check `config`, shaped like `Job.as_config()` with any values left out, and fill it in.
+
+    `env` stands in for an environment without a name, and `code` for a baseline file's path.
+    """
+    values = dict(config)
+    algo_values, env_values = dict(values.pop("algo", {})), dict(values.pop("env", {}))
+    offline_values = {key: values.pop(key) for key in OFFLINE_KEYS if key in values}
+    for stray in values.keys() & {field.name for field in dataclasses.fields(OnlineSettings)}:
+        raise UsageError(f"Unknown setting {stray!r}. Did you mean 'algo.{stray}'?")
+    run = from_values(RunSettings, values, others=OFFLINE_KEYS)
+    require(algo_values.get("name"), "Name an algorithm, as in algo=qmix. See `jmarl list`.")
+    algo, env_name = str(algo_values.pop("name")), str(env_values.get("name") or "")
+    baseline = load_baseline(algo, code)
+    algo = str(Path(algo).resolve()) if is_file(algo) else algo
+    require(
+        env or not env_name.startswith(CUSTOM_PREFIX),
+        f"{env_name} was given as a Python object: pass it again, as `env=`, from Python.",
+    )
+
+    def settings_for(task: str) -> Any:
+        tuned: dict[str, Any] = {}
+        for kind, preset in baseline.Settings.presets.items():
+            tuned |= preset if kind in task.lower() else {}
+        return from_values(baseline.Settings, tuned | algo_values, prefix="algo.")
+
+    job: Job
+    if issubclass(baseline.Settings, OfflineSettings):
+        from jmarl.runs.offline_job import make_offline_job  # its file formats are slow to import
+
+        job = make_offline_job(
+            algo, baseline.build, settings_for, env_values, env, run, offline_values
+        )
+    else:
+        for key in offline_values:
+            raise UsageError(f"{Path(algo).stem} learns online and takes no `{key}`; bc does.")
+        require(env_name, "Name an environment, as in env=mpe/spread. See `jmarl list`.")
+        s, options = settings_for(env_name), {k: v for k, v in env_values.items() if k != "name"}
+        if env is None:
+            options = env_options(env_name, **options)
+            env = make_env(env_name, **options)
+        job = Job(algo, baseline.build, s, env_name, options, env, run)
+    require(
+        job.iterations * getattr(job.settings, "updates", 1) <= MAX_INT,
+        f"steps={job.steps} needs more than {MAX_INT} updates. Lower it.",
+    )
+    return job
