@@ -40,6 +40,21 @@ def run_jmarl(*words: str, cache: str | None = None, out: Path | None = None) ->
         return run_process(["-m", "jmarl", "train", *words, f"out={out or scratch}"], cache)
 
 
+def trained(out: Path, *words: str) -> dict[str, Any]:
+    """The summary of the run in `out`, which is trained first unless it is there."""
+    if not (out / "summary.json").exists():
+        run_jmarl(*words, out=out)
+    return json.loads((out / "summary.json").read_text())
+
+
+def dataset_from(run: Path, quality: str, out: Path, *words: str) -> Path:
+    """`out`, which is collected from `run` first unless it is there."""
+    if not out.exists():
+        command = ["-m", "jmarl", "collect", str(run), f"quality={quality}", f"out={out}", *words]
+        subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
+    return out
+
+
 def run_peer(baselines: str, workload: str, *options: str) -> dict[str, Any]:
     script = Path(__file__).with_name("time_jaxmarl.py")
     return run_process([str(script), baselines, workload, *options])

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from measure import print_header, print_row, run_jmarl
+from measure import print_header, print_row, trained
 
 Q, DDPG, PPO = ["iql", "vdn", "qmix"], ["maddpg", "matd3", "masac"], ["ippo", "mappo"]
 TASKS = {
@@ -40,11 +40,9 @@ def main() -> None:
     for axes, (task, algorithms) in zip(figure.subplots(2, 4).flat, TASKS.items(), strict=True):
         for algo in (name for name in algorithms if name in args.only and task in args.tasks):
             out = args.folder / task.replace(" ", "-") / algo
-            if not (out / "summary.json").exists():
-                # Seeds from 100, because the defaults were tuned on seeds 0 and 1.
-                words = f"algo={algo} env={task} seed=100 seeds=3 eval_episodes=2048".split()
-                run_jmarl(*words, out=out)
-            summary = json.loads((out / "summary.json").read_text())
+            # Seeds from 100, because the defaults were tuned on seeds 0 and 1.
+            words = f"algo={algo} env={task} seed=100 seeds=3 eval_episodes=2048"
+            summary = trained(out, *words.split())
             name, digits = ("win_rate", 3) if "win_rate" in summary["eval"] else ("return", 1)
             scores = np.array(summary["eval"][name], float)
             print_row(

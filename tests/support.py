@@ -1,8 +1,11 @@
 """Builders that several test files use."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome
 from jmarl.runs.algorithms import algorithm_names, load_baseline
@@ -76,3 +79,37 @@ class Tagged(Env):
             alive=jnp.ones(2, bool),
             state=jnp.array([tag, step], float),
         )
+
+
+def random_steps(kind="discrete", episodes=9, finals=True, state=True, rewards=1, seed=0):
+    """Keywords for `write_dataset`: episodes of 1 to 7 steps, of which every third is cut off."""
+    random = np.random.default_rng(seed)
+    ends = np.cumsum(random.integers(1, 8, episodes)) - 1
+    steps, cut = ends[-1] + 1, np.arange(episodes) % 3 == 0
+
+    def seen(count):
+        legal = random.random((count, 2, 5)) < 0.6
+        legal[..., [0, 2]] = True
+        arrays = {"obs": random.normal(size=(count, 2, 3)).astype(np.float32)}
+        arrays |= {"state": random.normal(size=(count, 4)).astype(np.float32)} if state else {}
+        return arrays | ({} if kind == "continuous" else {"legal": legal})
+
+    arrays = seen(steps)
+    if kind == "continuous":
+        arrays["action"] = random.uniform(-1, 1, (steps, 2, 2)).astype(np.float32)
+    else:
+        scores = arrays["legal"] * (1 + random.random((steps, 2, 5)))
+        parts = [scores[..., :2].argmax(-1), scores[..., 2:].argmax(-1)]
+        arrays["action"] = scores.argmax(-1) if kind == "discrete" else np.stack(parts, -1)
+        arrays |= {} if kind == "discrete" else {"components": [2, 3]}
+    arrays["reward"] = random.normal(size=(steps, rewards)).astype(np.float32)
+    arrays["terminated"] = np.isin(np.arange(steps), ends[~cut])
+    arrays["truncated"] = np.isin(np.arange(steps), ends[cut])
+    return arrays | ({f"final_{k}": v for k, v in seen(episodes).items()} if finals else {})
+
+
+def shared_data(name):
+    path = Path(__file__).parents[2] / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public ODIS dataset {name} is not in ../shared/data")
+    return path

@@ -6,11 +6,10 @@ import string
 import jax
 import pytest
 from jmarl.baselines import qmix
-from support import job_for
+from support import ONLINE, job_for
 
 from jmarl import overrides
 from jmarl.errors import UsageError
-from jmarl.runs.algorithms import algorithm_names
 from jmarl.runs.resolve import make_job
 from jmarl.settings import from_values
 
@@ -54,7 +53,7 @@ def test_presets_lie_between_defaults_and_overrides():
     assert job_for("qmix", "smax/3m", {"gamma": 0.5}).settings.gamma == 0.5
 
 
-@pytest.mark.parametrize("algo", algorithm_names())
+@pytest.mark.parametrize("algo", ONLINE)
 @pytest.mark.parametrize("env", ["mpe/reference", "mpe/speaker_listener", "smax/3m"])
 def test_a_resolved_configuration_rebuilds_the_same_job(algo, env):
     job = job_for(algo, env)
