@@ -1,13 +1,12 @@
-"""Steps per second and compile time of every algorithm's defaults, on small and large tasks.
+"""Steps per second and compile time of every online algorithm's defaults, on small and large tasks.
 
 python benchmarks/algorithms.py
 """
 
 from measure import print_header, print_row, run_jmarl
+from scores import ALGORITHMS
 
-from jmarl.runs.algorithms import algorithm_names
-
-CASES = [(f"algo={name} env=mpe/spread", 400_000) for name in algorithm_names()] + [
+CASES = [(f"algo={name} env=mpe/spread", 400_000) for name in ALGORITHMS] + [
     ("algo=qmix env=mpe/spread algo.torso=gru", 100_000),
     ("algo=qmix env=mpe/spread algo.torso=starformer", 15_000),
     ("algo=qmix env=mpe/spread algo.replay=prioritised", 400_000),

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 
-def run_process(arguments: Sequence[str], cache: str | None = None) -> dict[str, Any]:
+def run_process(
+    arguments: Sequence[str], cache: str | None = None, python: str = sys.executable
+) -> dict[str, Any]:
     """The JSON line that a Python process ends with, plus its `wall_s` and `peak_mib`.
 
     Its compilation cache is empty unless a `cache` folder is given.
@@ -21,7 +23,7 @@ def run_process(arguments: Sequence[str], cache: str | None = None) -> dict[str,
         env.pop("JAX_COMPILATION_CACHE_DIR", None)
         began = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, *arguments], stdout=subprocess.PIPE, stderr=errors, text=True, env=env
+            [python, *arguments], stdout=subprocess.PIPE, stderr=errors, text=True, env=env
         )
         assert process.stdout
         output = process.stdout.read()

@@ -80,7 +80,7 @@ def test_a_mixture_has_equal_shares_and_medium_lies_halfway(run, tmp_path):
 
 
 def test_a_threshold_out_of_reach_writes_nothing(run, tmp_path):
-    with pytest.raises(UsageError, match="never reached 3.0; its best was 2"):
+    with pytest.raises(UsageError, match=r"never reached 3\.0; its best was 2"):
         collected(tmp_path, run.path, quality="medium_replay", threshold=3.0)
     assert not list(tmp_path.iterdir())
 
