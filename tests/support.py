@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome
+from jmarl import write_dataset
+from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome, make_env
 from jmarl.runs.algorithms import algorithm_names, load_baseline
 from jmarl.runs.resolve import make_job
 from jmarl.settings import OnlineSettings
@@ -106,6 +107,23 @@ def random_steps(kind="discrete", episodes=9, finals=True, state=True, rewards=1
     arrays["terminated"] = np.isin(np.arange(steps), ends[~cut])
     arrays["truncated"] = np.isin(np.arange(steps), ends[cut])
     return arrays | ({f"final_{k}": v for k, v in seen(episodes).items()} if finals else {})
+
+
+def write_blank_data(config):
+    """One step for each dataset that `config` names, on the map that the file's name starts with."""
+    for path in map(Path, np.atleast_1d(config.get("dataset", []))):
+        env = f"smax/{path.stem.split('-')[0]}"
+        spec = make_env(env).spec
+        write_dataset(
+            path,
+            obs=np.zeros((1, spec.num_agents, spec.obs_size)),
+            state=np.zeros((1, spec.global_state_size)),
+            legal=np.ones((1, spec.num_agents, spec.actions.width), bool),
+            action=np.zeros((1, spec.num_agents), int),
+            reward=[0.0],
+            terminated=[True],
+            env=env,
+        )
 
 
 def shared_data(name):

@@ -5,8 +5,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+from support import write_blank_data
 
 from jmarl.cli import main
+from jmarl.overrides import compose
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -27,8 +29,12 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("command", sorted(COMMANDS))
-def test_training_commands_describe_valid_jobs(command):
-    assert main([*shlex.split(command), "--help"]) == 0
+def test_training_commands_describe_valid_jobs(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = shlex.split(command.replace("$map", "5m"))
+    if "--multirun" not in words:
+        write_blank_data(compose([word for word in words if "=" in word])[0])
+    assert main([*words, "--help"]) == 0
 
 
 def test_links_lead_somewhere():

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Union, get_args, get_origin
 
-from jmarl.errors import UsageError, unknown
+from jmarl.errors import UsageError, require, unknown
 
 # Each simple type: the values that count as one, and its name in messages.
 SIMPLE_TYPES: dict[Any, tuple[type, str]] = {
@@ -16,6 +16,7 @@ SIMPLE_TYPES: dict[Any, tuple[type, str]] = {
     str: (str, "a string"),
     type(None): (type(None), "null"),
 }
+MOST_UNITS, MOST_STEPS = 1_000, 1_000_000
 
 
 def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -32,6 +33,14 @@ def check_options(env_name: str, options: Mapping[str, Any], hints: Mapping[str,
         if not _fits(value, hints[option]):
             expected = _describe(hints[option])
             raise UsageError(f"{env_name} option {option} must be {expected}, not {value!r}.")
+
+
+def check_limits(env_name: str, options: Mapping[str, Any]) -> None:
+    """Refuse sizes that would take long merely to describe."""
+    for option, value in options.items():
+        if value is not None and (option == "max_steps" or option.startswith("num_")):
+            most = MOST_STEPS if option == "max_steps" else MOST_UNITS
+            require(value <= most, f"{env_name} option {option} is at most {most:,}, not {value}.")
 
 
 def _fits(value: Any, hint: Any) -> bool:

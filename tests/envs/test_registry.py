@@ -59,6 +59,8 @@ def test_options_are_completed_with_defaults_that_rebuild_the_environment():
         ("mpe/reference", {"local_ratio": 2}, "local_ratio must be between 0 and 1"),
         ("mpe/speaker_listener", {"max_steps": 0}, "max_steps must be at least 1"),
         ("mpe/tag", {"num_obstacles": -1}, "num_obstacles must be at least 0"),
+        ("mpe/spread", {"num_agents": 10**9}, "num_agents is at most 1,000"),
+        ("smax/3m", {"max_steps": 2**31}, "max_steps is at most 1,000,000"),
         ("toy/memory", {"max_steps": 1}, "max_steps must be at least 2"),
     ],
 )
