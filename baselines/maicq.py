@@ -34,10 +34,10 @@ class Settings(OfflineSettings):
 
     actor_temperature: Positive = 0.1  # lower follows the advantage more, and the data less
     critic_temperature: Positive = 1000.0
-    td_lambda: Fraction = 0.8
+    td_lambda: Fraction = 0.4
     actor_lr: Positive = 3e-3  # `lr` is the critic's
     critic_size: Size = 64
-    critic_layers: Depth = 2
+    critic_layers: Depth = 3
     mixer_size: Size = 16
     stepwise_critic: bool = False  # one optimiser step per time step, as in the authors' code
 

@@ -110,7 +110,7 @@ def random_steps(kind="discrete", episodes=9, finals=True, state=True, rewards=1
 
 
 def write_blank_data(config):
-    """One step for each dataset that `config` names, on the map that the file's name starts with."""
+    """One step for each dataset that `config` names, on the map that its name starts with."""
     for path in map(Path, np.atleast_1d(config.get("dataset", []))):
         env = f"smax/{path.stem.split('-')[0]}"
         spec = make_env(env).spec
