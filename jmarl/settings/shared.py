@@ -183,6 +183,7 @@ class ActionCriticSettings(TargetSettings, CriticSettings):
 @settings
 class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
     presets: ClassVar[Presets] = {
+        "reference": {"gamma": 0.9, "default_steps": 2_000_000},
         "speaker_listener": {"gamma": 0.9},
         "tag": {"share_parameters": False},
         "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
@@ -209,10 +210,11 @@ class DDPGSettings(ActorCriticSettings, EpsilonSettings):
 class PPOSettings(OnPolicySettings):
     presets: ClassVar[Presets] = {
         "smax": {
-            "default_steps": 6_000_000,
+            "default_steps": 10_000_000,
             "num_envs": 256,
             "rollout_steps": 16,
             "gamma": 0.99,
+            "gae_lambda": 0.9,
             "lr": 5e-3,
             "entropy_weight": 0.02,
         },
