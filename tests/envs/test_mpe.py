@@ -48,7 +48,7 @@ def peer_step(env, peer, world, action):
     ("task", "actions", "options"),
     [
         *[(task, actions, {}) for task in PEERS for actions in ("discrete", "continuous")],
-        ("spread", "discrete", {"num_agents": 10, "num_landmarks": 12, "local_ratio": 0.2}),
+        ("spread", "discrete", {"num_agents": 10, "num_landmarks": 14, "local_ratio": 0.2}),
         ("reference", "discrete", {"local_ratio": 0.9}),
         ("tag", "discrete", {"num_adversaries": 2, "num_obstacles": 0}),
     ],

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 ZERO = 0  # the table's first row
+MOST_MULTIPLIED = 64  # rows; up to here a product with ±1, which is exact, beats a gather
 
 
 @dataclass(frozen=True)
@@ -67,4 +68,9 @@ class Readout:
         num_envs = state[self.fields[0]].shape[-1]
         rows = [state[name].reshape(-1, num_envs) for name in self.fields]
         table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows]).T
-        return (table[:, self.plus] - table[:, self.minus]).reshape(num_envs, -1, self.size)
+        if table.shape[1] <= MOST_MULTIPLIED:
+            unit = np.eye(table.shape[1], dtype=np.float32)
+            obs = jnp.matmul(table, unit[:, self.plus] - unit[:, self.minus], precision="highest")
+        else:
+            obs = table[:, self.plus] - table[:, self.minus]
+        return obs.reshape(num_envs, -1, self.size)

@@ -156,7 +156,7 @@ class ParticleEnv(DenseEnv):
         if np.isinf(self.max_speed).all():
             return vel
         speed = jnp.sqrt(total(vel**2, axis=1))
-        return vel * jnp.minimum(1.0, self.max_speed[:, None] / speed)[:, None]
+        return vel / jnp.maximum(1.0, speed / self.max_speed[:, None])[:, None]
 
     def draw(self, axes: Any, state: World) -> None:
         """Draw one unbatched state on matplotlib axes."""
