@@ -101,7 +101,8 @@ class JaxMarlEnv(Env):
     def _joint_action(self, action: Array) -> Any:
         rows = list(action)
         if isinstance(self.space, Continuous):
-            action = jnp.clip(action, np.float32(self.space.low), np.float32(self.space.high))
+            low, high = (np.asarray(x, np.float32) for x in (self.space.low, self.space.high))
+            action = jnp.clip(action, low, high)
             rows = [action[agent, :size] for agent, size in enumerate(self.space.sizes)]
         return self.family.joint_action(dict(zip(self.inner.agents, rows, strict=True)))
 

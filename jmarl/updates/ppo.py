@@ -43,8 +43,8 @@ class ValueScale(NamedTuple):
         variance = jnp.where(mask, jnp.square(returns - mean), 0).sum((0, 1)) / count
         weight = self.weight + rate * (1 - self.weight)
         share, shift = rate / weight, mean - self.mean
-        variance = (1 - share) * (self.variance + share * jnp.square(shift)) + share * variance
-        return ValueScale(self.mean + share * shift, variance, weight)
+        kept = (1 - share) * (self.variance + share * jnp.square(shift))
+        return ValueScale(self.mean + share * shift, kept + share * variance, weight)
 
     @property
     def std(self) -> Array:

@@ -66,10 +66,10 @@ class ParticleEnv(DenseEnv):
         self.bodies = [*agents.values(), *landmarks]
         self.num_agents, self.num_landmarks = len(agents), len(landmarks)
         self.num_solid = num_solid
-        radius = np.float32([body.radius for body in self.bodies])
+        radius = np.array([body.radius for body in self.bodies], np.float32)
         self.contact_distance = (radius[: len(agents), None] + radius)[..., None]
-        self.acceleration = np.float32([body.acceleration for body in agents.values()])
-        self.max_speed = np.float32([body.max_speed for body in agents.values()])
+        self.acceleration = np.array([body.acceleration for body in agents.values()], np.float32)
+        self.max_speed = np.array([body.max_speed for body in agents.values()], np.float32)
 
         shapes = {"pos": (len(self.bodies), 2), "vel": (len(agents), 2)}
         if self.num_speakers:

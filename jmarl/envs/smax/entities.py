@@ -23,6 +23,6 @@ class SmaxEntities:
 
     def in_state(self, state: Array) -> tuple[Array, Array]:
         units = self.allies + self.targets
-        rows = (state / np.float32(state_scale(units)))[..., : units * OWN_FEATURES]
+        rows = (state / np.array(state_scale(units), np.float32))[..., : units * OWN_FEATURES]
         allies, enemies = jnp.split(rows.reshape(*state.shape[:-1], units, -1), [self.allies], -2)
         return allies, enemies
