@@ -42,7 +42,7 @@ class ValueScale(NamedTuple):
         mean = jnp.where(mask, returns, 0).sum((0, 1)) / count
         variance = jnp.where(mask, jnp.square(returns - mean), 0).sum((0, 1)) / count
         weight = self.weight + rate * (1 - self.weight)
-        share, shift = rate / weight, mean - self.mean
+        share, shift = jnp.divide(rate, weight), mean - self.mean
         kept = (1 - share) * (self.variance + share * jnp.square(shift))
         return ValueScale(self.mean + share * shift, kept + share * variance, weight)
 
