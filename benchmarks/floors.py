@@ -1,0 +1,112 @@
+"""Where each `peer_…` workload spends its time, and how far that is from its arithmetic alone.
+
+    python benchmarks/floors.py
+
+The floor is the iteration's matrix products at the speed of one large bfloat16 product. Acting,
+replay and learning are differences between programs that do one part more than the last.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from envs import STEPS as PLAYED_STEPS
+from envs import native_play, steps_per_second
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from measure import print_header, print_row
+from speed import REPLAYING, STEPS
+
+from jmarl.loops.off_policy import off_policy
+from jmarl.loops.rollout import Rollout
+from jmarl.loops.trainer import Clock, acting_params
+from jmarl.overrides import compose
+from jmarl.runs.devices import compiler_options, seed_mesh
+from jmarl.runs.resolve import make_job
+from jmarl.updates.batch import Batch
+
+KEY = jax.random.key(0)
+
+
+def operations(jaxpr: Jaxpr, trips: list[int]) -> int:
+    """In matrix products. `trips` are the counts of nested loops that the jaxpr leaves open."""
+    count = 0
+    for step in jaxpr.eqns:
+        if step.primitive.name == "dot_general":
+            left, out = (getattr(v.aval, "shape", ()) for v in (step.invars[0], step.outvars[0]))
+            summed = step.params["dimension_numbers"][0][0]
+            count += 2 * math.prod(out) * math.prod(left[axis] for axis in summed)
+        is_open = step.primitive.name == "while"
+        times = math.prod(trips[:1]) if is_open else step.params.get("length", 1)
+        inner = jaxprs_in_params(step.params)
+        count += times * sum(operations(each, trips[is_open:]) for each in inner)
+    return count
+
+
+def seconds(step: Callable[[Any], Any], state: Any) -> float:
+    """Per call of `step`, whose first result is the next state."""
+    run = jax.jit(step, donate_argnums=0).lower(state).compile(compiler_options(seed_mesh(1)))
+    state, calls, began = jax.block_until_ready(run(state))[0], 0, time.perf_counter()
+    while time.perf_counter() - began < 1:
+        state, calls = jax.block_until_ready(run(state))[0], calls + 1
+    return (time.perf_counter() - began) / calls
+
+
+def peak_speed(size: int = 2048) -> float:
+    def multiply(x: jax.Array) -> Any:
+        return x, jnp.matmul(x, x, preferred_element_type=jnp.float32)
+
+    return 2 * size**3 / seconds(multiply, jnp.ones((size, size), jnp.bfloat16))
+
+
+def only_read(learner: Any, batch: Batch, weight: Any, clock: Clock) -> Any:
+    return learner, {"loss": sum(x.sum() for x in jax.tree.leaves(batch))}, batch.reward
+
+
+def report(name: str, peak: float) -> None:
+    job = make_job(compose([f"experiment=peer_{name}"])[0])
+    s, env, trainer = job.settings, job.env, job.trainer
+    assert env
+    clock = Clock.at(KEY, jnp.int32(job.iterations // 2), job.iterations)
+    rollout, replaying = Rollout(env, trainer.actor, s), name.startswith(REPLAYING)
+    steps = s.num_envs * rollout.steps
+
+    def fresh() -> Any:
+        return jax.jit(trainer.init)(KEY)
+
+    def iterate(state: Any) -> Any:
+        return trainer.iterate(state, clock)
+
+    shape = PLAYED_STEPS, s.num_envs, env.spec.num_agents, env.spec.actions.width
+    world = steps / steps_per_second(native_play(env, s.num_envs), jax.random.uniform(KEY, shape))
+    learner, players, _ = fresh()
+    params = acting_params(learner)
+    played = stored = seconds(
+        lambda now: rollout.collect(params, now, KEY, clock.progress), players
+    )
+    if replaying:
+        reader = off_policy(env, trainer.actor, s, lambda key: learner, only_read)
+        stored = seconds(lambda state: reader.iterate(state, clock), fresh())
+    whole = seconds(iterate, fresh())
+    trips = [s.updates] if replaying else [s.epochs, s.minibatches]
+    count = operations(jax.make_jaxpr(iterate)(jax.eval_shape(fresh)).jaxpr, trips)
+    parts = world, played - world, stored - played, whole - stored
+    print_row(
+        [
+            *(name, f"{1e6 * whole / steps:,.1f}", *(f"{part / whole:.0%}" for part in parts)),
+            *(f"{count / steps / 1e6:,.2f}", f"{whole / (count / peak):.1f}"),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    peak = peak_speed()
+    print_header(
+        *("Workload", "µs per step", "Environment", "Acting", "Replay", "Learning"),
+        *("MFLOP per step", "Time over floor"),
+    )
+    for name in STEPS:
+        report(name, peak)
+    print(f"\nOne large product: {peak / 1e9:,.0f} GFLOP/s")
