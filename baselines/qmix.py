@@ -6,7 +6,7 @@ utility, each agent's greedy action is also the team's.
     python baselines/qmix.py env=mpe/spread seeds=8
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 from jax import Array
@@ -18,7 +18,7 @@ from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.mixers import Mixer
-from jmarl.settings import MixerSettings, Positive, QSettings, settings
+from jmarl.settings import MixerSettings, Positive, Presets, QSettings, settings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 from jmarl.updates.q_learning import td_errors, td_loss
@@ -27,6 +27,9 @@ from jmarl.updates.q_learning import td_errors, td_loss
 @settings
 class Settings(QSettings, MixerSettings):
     """`QSettings` sets exploration, replay, targets and the agents; `MixerSettings` the mixer."""
+
+    # In MPE's unbounded states a rare outlier can wake an ELU, and bootstrapping then diverges.
+    presets: ClassVar[Presets] = QSettings.presets | {"mpe": {"mixer_activation": "tanh"}}
 
     lr: Positive = 3e-3
 

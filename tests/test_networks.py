@@ -84,8 +84,10 @@ def test_agents_differ_by_id_or_by_parameters(options, alike):
     assert np.allclose(q[0, 0, 0], q[0, 0, 1]) == alike
 
 
-def test_mixer_is_the_papers_formula_and_monotonic():
-    mixer, utilities, state = MonotonicMixer(4, 6), normal(200, 3), normal(200, 5, seed=1)
+@pytest.mark.parametrize(("name", "activation"), [("elu", nn.elu), ("tanh", jnp.tanh)])
+def test_mixer_is_the_papers_formula_and_monotonic(name, activation):
+    mixer = MonotonicMixer(4, 6, activation=name)
+    utilities, state = normal(200, 3), normal(200, 5, seed=1)
     params = mixer.init(KEY, utilities, state)
     params = jax.tree.map(lambda x: x + 0.1 * normal(*x.shape), params)
 
@@ -94,7 +96,7 @@ def test_mixer_is_the_papers_formula_and_monotonic():
 
     w1, w2, b2 = (dense(name, nn.relu(dense(f"{name}_in", state))) for name in ("w1", "w2", "b2"))
     hidden = jnp.einsum("ba,bae->be", utilities, abs(w1).reshape(200, 3, 4)) + dense("b1", state)
-    expected = (nn.elu(hidden) * abs(w2)).sum(-1, keepdims=True) + b2
+    expected = (activation(hidden) * abs(w2)).sum(-1, keepdims=True) + b2
     assert_allclose(mixer.apply(params, utilities, state), expected, atol=1e-4)
     assert (jax.grad(lambda u: mixer.apply(params, u, state).sum())(utilities) >= 0).all()
 

@@ -10,3 +10,4 @@ algo:
   hyper_size: 128
   mixer_gain: 0.001
   mixer_skip: false
+  mixer_activation: elu

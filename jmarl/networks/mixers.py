@@ -31,6 +31,7 @@ class MonotonicMixer(nn.Module):
     precision: str = "float32"
     skip: bool = False
     entities: Entities | None = None  # with them, the parameters fit any number of agents
+    activation: str = "elu"  # any increasing one
 
     @nn.compact
     def __call__(self, utilities: Array, state: Array) -> Array:
@@ -54,7 +55,7 @@ class MonotonicMixer(nn.Module):
             w1 = hyper("w1", state, self.hyper_size, utilities.shape[-1] * self.size)
             w1 = w1.reshape(*state.shape[:-1], -1, self.size)
         b1 = Dense(self.size, self.precision, self.gain, name="b1")(state)
-        hidden = nn.elu(total(utilities[..., None] * jnp.abs(w1), -2) + b1)
+        hidden = getattr(nn, self.activation)(total(utilities[..., None] * jnp.abs(w1), -2) + b1)
         w2 = jnp.abs(hyper("w2", state, self.hyper_size, self.size))
         value = (hidden * w2).sum(-1, keepdims=True) + hyper("b2", state, self.size, 1)
         return value + utilities.sum(-1, keepdims=True) if self.skip else value
@@ -83,9 +84,8 @@ class Mixer:
     def __init__(self, s: Any, spec: EnvSpec) -> None:
         sizes, entities = (s.mixer_size, s.hyper_size), entities_for(s, spec)
         self.spec = spec
-        self.module = MonotonicMixer(
-            *sizes, s.mixer_gain, spec.state_scale, s.precision, s.mixer_skip, entities
-        )
+        options = s.precision, s.mixer_skip, entities, s.mixer_activation
+        self.module = MonotonicMixer(*sizes, s.mixer_gain, spec.state_scale, *options)
 
     def init(self, key: Array) -> Params:
         utilities, state = jnp.zeros(self.spec.num_agents), jnp.zeros(self.spec.global_state_size)

@@ -157,6 +157,7 @@ class MixerSettings:
     hyper_size: Size = 32  # width of the networks that produce its weights
     mixer_gain: Positive = 0.03  # scale of their initial parameters
     mixer_skip: bool = True  # add the utilities' sum to the mix; false is the paper's mixer
+    mixer_activation: Literal["elu", "tanh"] = "elu"  # tanh bounds what the mix can add
 
 
 @settings
