@@ -1,5 +1,8 @@
 """Fast paths against plain ones, and what each network may depend on."""
 
+import subprocess
+import sys
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -163,3 +166,14 @@ def test_bfloat16_gru_sequence_and_its_gradient_are_close_to_float32():
 def test_dueling_head_is_a_value_plus_centred_advantages():
     params = {"kernel": jnp.array([[10.0, 1, 3]]), "bias": jnp.array([1.0, 0, 2])}
     assert_allclose(DuelingHead(2).apply({"params": params}, jnp.array([2.0])), [21 - 3, 21 + 3])
+
+
+def test_initialising_many_seeds_at_once_does_not_deadlock():
+    script = """
+import jax, jax.numpy as jnp
+from jmarl.networks.layers import Stack
+init = jax.jit(jax.vmap(lambda key: Stack(64, 8).init(key, jnp.zeros(64))))
+for _ in range(50):
+    jax.block_until_ready(init(jax.random.split(jax.random.key(0), 4)))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
 from jmarl.bits import from_bits, to_bits
@@ -68,7 +69,8 @@ class Dense(nn.Module):
 
 
 def _orthogonal(key: Array, shape: tuple[int, int], gain: Any) -> Array:
-    return nn.initializers.orthogonal()(key, shape) * gain
+    # One matrix at a time: on a CPU, batched QR factorisations can deadlock XLA's thread pool.
+    return sequential_vmap(lambda key: nn.initializers.orthogonal()(key, shape))(key) * gain
 
 
 class DuelingHead(nn.Module):
