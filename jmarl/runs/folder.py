@@ -91,7 +91,7 @@ class RunFolder:
         written = config.pop("format")
         require(
             written == FORMAT,
-            f"{self.path} has format {written}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
+            f"{self.path} has format {written!r}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
         )
         trained_on = config.pop("versions")["env"]
         job = make_job(config, env, self.code)
