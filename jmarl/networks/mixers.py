@@ -82,10 +82,17 @@ class Mixer:
     """A `MonotonicMixer` for a task, as `s`, which has `MixerSettings`, describes it."""
 
     def __init__(self, s: Any, spec: EnvSpec) -> None:
-        sizes, entities = (s.mixer_size, s.hyper_size), entities_for(s, spec)
         self.spec = spec
-        options = s.precision, s.mixer_skip, entities, s.mixer_activation
-        self.module = MonotonicMixer(*sizes, s.mixer_gain, spec.state_scale, *options)
+        self.module = MonotonicMixer(
+            size=s.mixer_size,
+            hyper_size=s.hyper_size,
+            gain=s.mixer_gain,
+            state_scale=spec.state_scale,
+            precision=s.precision,
+            skip=s.mixer_skip,
+            entities=entities_for(s, spec),
+            activation=s.mixer_activation,
+        )
 
     def init(self, key: Array) -> Params:
         utilities, state = jnp.zeros(self.spec.num_agents), jnp.zeros(self.spec.global_state_size)
