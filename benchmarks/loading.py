@@ -28,6 +28,6 @@ if __name__ == "__main__":
                 arguments = [str(Path(folder, name)), str(episodes)]
                 runs = [run_process(["-c", TIMED.format(call=c), *arguments]) for c in CALLS]
             cells = (
-                cell for run in runs for cell in (f"{run['s']:.1f}", f"{run['peak_mib']:,.0f}")
+                cell for run in runs for cell in (f"{run['s']:.2f}", f"{run['peak_mib']:,.0f}")
             )
             print_row([Path(name).suffix, f"{episodes:,}", *cells])
