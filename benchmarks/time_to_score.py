@@ -15,7 +15,7 @@ from measure import print_header, print_row, run_jmarl, run_peer
 PEER_STEPS = 10_000_000
 GOALS = {  # the peer's score after PEER_STEPS, and the command that jmarl's defaults reach it with
     "vdn_spread": (-25.3, "algo=vdn env=mpe/spread env.max_steps=26 steps=3e6"),
-    "qmix_spread": (-26.5, "algo=qmix env=mpe/spread env.max_steps=26 steps=1.5e6"),
+    "qmix_spread": (-26.5, "algo=qmix env=mpe/spread env.max_steps=26 steps=2e6"),
     "mappo_2s3z": (0.99, "algo=mappo env=smax/2s3z steps=2e6"),
 }
 
