@@ -14,13 +14,14 @@ from measure import print_header, print_row, run_jmarl, run_process
 AGENT = "torso=gru layers=1 hidden_size=64 batch_size=32"
 RECALLING = f"{AGENT} previous_action=true"
 TD3 = f"{AGENT} critic_size=128 critic_layers=1"
+ICQ_CRITIC = "critic_size=256 critic_layers=2 stepwise_critic=true"
 PEER_SIZES = {
     "bc": RECALLING,
     "vdn_cql": RECALLING,
     "qmix_cql": f"{RECALLING} mixer_size=32 hyper_size=64",
     "itd3_bc": f"{TD3} critic_torso=gru",
     "matd3_bc": f"{TD3} critic_torso=mlp",
-    "maicq": f"{RECALLING} critic_size=256 mixer_size=32 stepwise_critic=true optimizer=rmsprop",
+    "maicq": f"{RECALLING} {ICQ_CRITIC} mixer_size=32 optimizer=rmsprop",
 }
 
 
