@@ -29,7 +29,7 @@ class Settings(QSettings, MixerSettings):
     """`QSettings` sets exploration, replay, targets and the agents; `MixerSettings` the mixer."""
 
     # In MPE's unbounded states a rare outlier can wake an ELU, and bootstrapping then diverges.
-    presets: ClassVar[Presets] = QSettings.presets | {"mpe": {"mixer_activation": "tanh"}}
+    presets: ClassVar[Presets] = {"mpe": {"mixer_activation": "tanh"}}
 
     lr: Positive = 3e-3
 

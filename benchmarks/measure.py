@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,12 @@ def dataset_from(run: Path, quality: str, out: Path, *words: str) -> Path:
 def run_peer(baselines: str, workload: str, *options: str) -> dict[str, Any]:
     script = Path(__file__).with_name("time_jaxmarl.py")
     return run_process([str(script), baselines, workload, *options])
+
+
+def last_tenth(rows: Sequence[dict[str, Any]]) -> dict[str, float]:
+    """The mean return and win rate at the end of a log."""
+    last = rows[-max(1, len(rows) // 10) :]
+    return {key: statistics.mean(row[key] for row in last) for key in ("return", "win_rate")}
 
 
 def print_header(*names: str) -> None:

@@ -3,7 +3,7 @@
     python benchmarks/speed.py JAXMARL/baselines [--seeds 1 8] [--only qmix_spread ...]
 
 Each side runs in a fresh process with an empty compilation cache, on whatever device JAX finds.
-Both skip the replay warm-up, and neither counts evaluation.
+Both skip the replay warm-up, and neither evaluates.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def main() -> None:
             peer = run_peer(args.baselines, name, f"--seeds={seeds}", f"--steps={steps}")
             words = [f"experiment=peer_{name}", f"seeds={seeds}", f"steps={steps}", *args.set]
             words += ["algo.warmup_steps=0"] if name.startswith(REPLAYING) else []
-            own = run_jmarl(*words, "evaluations=0", "eval_episodes=1")
+            own = run_jmarl(*words, "evaluations=0", "eval_episodes=0")
             speeds = own["env_steps_per_s"], peer["env_steps_per_s"]
             ratios.append(speeds[0] / speeds[1])
             print_row(

@@ -1,11 +1,12 @@
 """Time one of JaxMARL's own baseline scripts at its shipped hyperparameters.
 
-    time_jaxmarl.py BASELINES_DIR WORKLOAD [--seeds N] [--steps N] [--score X [--stop]]
+    time_jaxmarl.py BASELINES_DIR WORKLOAD [--seeds N] [--steps N] [--score X [--stop] | --learn]
 
 BASELINES_DIR is the `baselines` folder of a JaxMARL checkout kept outside the project. One JSON
 line comes out. The peer gets its best case: no logging callback and no evaluation inside the timed
 run. With --score both stay on, and the line says when the peer first logged that score. With
 --stop the run ends there, and the time of the whole run is projected from its speed so far.
+With --learn the line holds the scores of the last training episodes on SMAX.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from typing import Any
 import jax
 import jax.experimental
 import psutil
+from measure import last_tenth
 from omegaconf import OmegaConf
 
 QL_MPE = "QLearning/config/alg/ql_rnn_mpe.yaml"
@@ -40,7 +42,12 @@ WORKLOADS = {  # name: (script, its shipped config, SMAX map)
 
 
 def prepare(
-    baselines: str, workload: str, seeds: int, steps: int, log: Callable[[Any], None] | None
+    baselines: str,
+    workload: str,
+    seeds: int,
+    steps: int,
+    log: Callable[..., None] | None,
+    evaluate: bool = False,
 ) -> tuple[Callable[[], Any], float, int]:
     """Compile the workload. Returns its run, the seconds that took, and its steps per seed."""
     script, config_file, smax_map = WORKLOADS[workload]
@@ -54,7 +61,7 @@ def prepare(
     spec.loader.exec_module(peer)
 
     config: Any = OmegaConf.to_container(OmegaConf.load(Path(baselines, config_file)))
-    config.update(WANDB_MODE="online" if log else "disabled", TEST_DURING_TRAINING=bool(log))
+    config.update(WANDB_MODE="online" if log else "disabled", TEST_DURING_TRAINING=evaluate)
     config.update(MAP_NAME=smax_map, TOTAL_TIMESTEPS=steps)
     if not log and hasattr(peer, "fbx"):  # time the steady state: no warm-up
         config["LEARNING_STARTS"] = 0
@@ -100,11 +107,26 @@ def time_to_score(baselines: str, workload: str, steps: int, score: float, stop:
                 print(json.dumps(report | {"whole_s": whole, "projected": True}), flush=True)
                 os._exit(0)  # nothing else ends a compiled loop
 
-    run, _, env_steps = prepare(baselines, workload, 1, steps, log)
+    run, _, env_steps = prepare(baselines, workload, 1, steps, log, evaluate=True)
     started = age()
     run()
     jax.effects_barrier()
     print(json.dumps(report | {"whole_s": age()}))
+
+
+def learn(baselines: str, workload: str, steps: int) -> None:
+    rows = []
+
+    def log(row: dict[str, Any], step: Any = None) -> None:
+        names = ("returned_episode_returns", "returned_won_episode")
+        total, won = (
+            row[name] for name in (("returns", "win_rate") if "returns" in row else names)
+        )
+        rows.append({"return": float(total), "win_rate": float(won)})
+
+    prepare(baselines, workload, 1, steps, log)[0]()
+    jax.effects_barrier()
+    print(json.dumps(last_tenth(rows)))
 
 
 if __name__ == "__main__":
@@ -115,8 +137,11 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--score", type=float)
     parser.add_argument("--stop", action="store_true")
+    parser.add_argument("--learn", action="store_true")
     args = parser.parse_args()
-    if args.score is None:
+    if args.learn:
+        learn(args.baselines, args.workload, args.steps)
+    elif args.score is None:
         throughput(args.baselines, args.workload, args.seeds, args.steps)
     else:
         time_to_score(args.baselines, args.workload, args.steps, args.score, args.stop)

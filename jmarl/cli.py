@@ -10,6 +10,8 @@
   jmarl collect env=mpe/spread quality=random out=data/x.h5
   jmarl dataset PATH [plot=FILE.png] [out=ANOTHER_FORMAT]
   jmarl train algo=qmix_cql dataset=data/x.h5
+  jmarl train algo=magrpo env=text/tldr
+  jmarl export RUN out=FOLDER [seed=0]
   jmarl list
 
 `jmarl train algo=qmix env=mpe/spread --help` prints every setting with its value.
@@ -82,7 +84,7 @@ def _train(words: list[str]) -> int:
     from jmarl.runs.folder import RunFolder
 
     for number, (job, out) in enumerate(map(_job, configs)):  # a mistake in any stops them all
-        program_for(job).check_memory()
+        program_for(job).check()
         if out is not None:
             RunFolder(out).require_unused()
             RunFolder(Path(out, str(number))).require_unused()
@@ -130,6 +132,15 @@ def _render(words: list[str]) -> int:
     return 0
 
 
+def _export(words: list[str]) -> int:
+    run, options = _run_and_options("export", words, ("out", "seed"))
+    require(options.get("out"), "jmarl export needs `out`, a new folder.")
+    from jmarl.runs.agents import export
+
+    print(*export(run, **options), sep="\n")
+    return 0
+
+
 def _collect(words: list[str]) -> int:
     has_run = bool(words) and ("=" not in words[0] or Path(words[0]).is_dir())
     known = ("quality", "out", "episodes", "threshold", "metric", "seed", "env")
@@ -165,10 +176,15 @@ def _dataset(words: list[str]) -> int:
 def _list(words: list[str]) -> int:
     require(not words, "`jmarl list` takes no arguments.")
     from jmarl.envs import env_names
+    from jmarl.llm.tasks.registry import MAKERS
     from jmarl.overrides import experiment_names
     from jmarl.runs.algorithms import algorithm_names
 
-    groups = {"algo": algorithm_names(), "env": env_names(), "experiment": experiment_names()}
+    groups = {
+        "algo": algorithm_names(),
+        "env": [*env_names(), *MAKERS],
+        "experiment": experiment_names(),
+    }
     for key, names in groups.items():
         print(f"{key}=", *names, sep="\n  ")
     return 0
@@ -199,6 +215,7 @@ COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "resume": _resume,
     "eval": _eval,
     "render": _render,
+    "export": _export,
     "collect": _collect,
     "dataset": _dataset,
     "list": _list,

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -18,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from jmarl.errors import UsageError, require, unknown
 
 CONFIGS = Path(str(files("jmarl.configs")))
+NAMES_FILES = re.compile(r"dataset|env\.(\w*data|expert\w*)|algo\.\w*(model|_file|_url)")
 
 # Paths may hold anything that Hydra's grammar reserves, so they cross it in hexadecimal.
 OmegaConf.register_new_resolver("path", lambda code: os.fsdecode(bytes.fromhex(code)), replace=True)
@@ -35,13 +37,16 @@ def to_hydra(word: str, multirun: bool = False) -> str:
         return word
     key = key.lstrip("+")
     key = f"{key}.name" if key in ("algo", "env") else key
-    if key == "dataset" and value.startswith("[") and value.endswith("]"):
+    names_files = NAMES_FILES.fullmatch(key)
+    if names_files and value == "null":
+        pass
+    elif names_files and value.startswith("[") and value.endswith("]"):
         value = f"[{','.join(_as_text(path.strip()) for path in value[1:-1].split(','))}]"
-    elif key == "dataset" and multirun:
+    elif names_files and multirun:
         value = ",".join(map(_as_text, value.split(",")))
-    elif key in ("out", "dataset", "plot"):
+    elif names_files or key in ("out", "plot"):
         value = _as_text(value)
-    elif key == "algo.name":
+    elif key in ("algo.name", "env.name"):
         names = value.split(",") if multirun else [value]
         value = ",".join(_as_text(name) if name.endswith(".py") else name for name in names)
     return f"++{key}={value}"

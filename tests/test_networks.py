@@ -16,8 +16,9 @@ from jmarl.envs import Discrete, EnvSpec
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
 from jmarl.networks.gru import GRUCell
-from jmarl.networks.layers import DuelingHead, bfloat16_matmul
+from jmarl.networks.layers import DuelingHead
 from jmarl.networks.mixers import MonotonicMixer
+from jmarl.products import bfloat16_matmul
 from jmarl.settings import ActorCriticSettings, NetworkSettings
 from jmarl.updates.policies import Categorical
 

@@ -11,7 +11,7 @@ from support import ONLINE, job_for, write_blank_data
 from jmarl import overrides
 from jmarl.errors import UsageError
 from jmarl.runs.resolve import make_job
-from jmarl.settings import from_values
+from jmarl.settings import QSettings, from_values
 
 
 def test_numbers_are_leaves_and_sizes_are_static():
@@ -48,7 +48,7 @@ def test_bad_values_are_refused_by_name(name, value):
 
 
 def test_presets_lie_between_defaults_and_overrides():
-    tuned = qmix.Settings.presets["smax"]["gamma"]
+    tuned = QSettings.presets["smax"]["gamma"]  # which QMIX inherits
     assert job_for("qmix", "smax/3m").settings.gamma == tuned != qmix.Settings().gamma
     assert job_for("qmix", "smax/3m", {"gamma": 0.5}).settings.gamma == 0.5
 

@@ -25,6 +25,14 @@ def named_parameters(constructor: Callable[..., Any]) -> dict[str, inspect.Param
     return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
+def with_defaults(name: str, make: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Checked `options` for `make`, and its defaults for the rest."""
+    parameters = named_parameters(make)
+    check_options(name, options, {option: p.annotation for option, p in parameters.items()})
+    check_limits(name, options)
+    return {option: p.default for option, p in parameters.items()} | options
+
+
 def check_options(env_name: str, options: Mapping[str, Any], hints: Mapping[str, Any]) -> None:
     """Refuse an option that `hints` lacks, or whose value is not of its hinted type."""
     for option, value in options.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from jmarl.envs import mpe, smax, toy
 from jmarl.envs.base import Env
-from jmarl.envs.options import check_limits, check_options, named_parameters
+from jmarl.envs.options import with_defaults
 from jmarl.envs.smax.maps import scenario_named
 from jmarl.errors import unknown
 
@@ -35,10 +35,7 @@ def env_options(name: str, /, **options: Any) -> dict[str, Any]:
         return options
     if not (make := _native(name)):
         raise unknown("environment", name, env_names())
-    parameters = named_parameters(make)
-    check_options(name, options, {option: p.annotation for option, p in parameters.items()})
-    check_limits(name, options)
-    return {option: p.default for option, p in parameters.items()} | options
+    return with_defaults(name, make, options)
 
 
 def is_env_name(name: str) -> bool:

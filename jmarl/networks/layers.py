@@ -4,49 +4,14 @@ import math
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.products import bfloat16_matmul
 
 RELU_GAIN = math.sqrt(2)
-CHEAP_TRANSPOSE = 2**14  # elements
-
-
-def _contract(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
-    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
-    axes = (((a_axis,), (b_axis,)), ((), ()))
-    return jax.lax.dot_general(a, b, axes, preferred_element_type=jnp.float32)
-
-
-@jax.custom_vjp
-def bfloat16_matmul(x: Array, kernel: Array) -> Array:
-    """float32 [row, in] @ [in, out], with the inputs rounded to bfloat16 and float32 sums.
-
-    Plain autodiff would multiply the float32 cotangent at float32 speed and then round the
-    gradient; this rounds the cotangent and keeps the gradient.
-    """
-    return _contract(x, kernel, 1, 0)
-
-
-def _matmul_forward(x: Array, kernel: Array) -> tuple[Array, Any]:
-    # JAX 0.10 has a quick CPU kernel for the gradient only if its left side is transposed.
-    rounded = x.astype(jnp.bfloat16)
-    saved = (None, rounded.T) if x.size <= CHEAP_TRANSPOSE else (rounded, None)
-    # The kernel is saved as it came: a scan would stack a rounded copy for every step.
-    return _contract(x, kernel, 1, 0), (to_bits(saved), kernel)
-
-
-def _matmul_backward(saved: Any, grad: Array) -> tuple[Array, Array]:
-    (x, transposed), kernel = from_bits(saved)
-    d_kernel = _contract(transposed, grad, 1, 0) if x is None else _contract(x, grad, 0, 0)
-    return _contract(grad, kernel, 1, 1), d_kernel
-
-
-bfloat16_matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 class Dense(nn.Module):

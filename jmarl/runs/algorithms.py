@@ -1,14 +1,12 @@
 """Find a baseline by name or by path. A baseline is a module with `Settings` and `build`."""
 
-import hashlib
 import importlib
-import importlib.util
 import pkgutil
-import sys
 from pathlib import Path
 from types import ModuleType
 
 from jmarl.errors import require, unknown
+from jmarl.imports import import_file, is_file
 
 PACKAGE = "jmarl.baselines"
 
@@ -17,10 +15,6 @@ def algorithm_names() -> list[str]:
     return [
         module.name for module in pkgutil.iter_modules(importlib.import_module(PACKAGE).__path__)
     ]
-
-
-def is_file(algo: str) -> bool:
-    return algo.endswith(".py")
 
 
 def name_or_path(file: str) -> str:
@@ -38,17 +32,7 @@ def load_baseline(algo: str, copy: Path | None = None) -> ModuleType:
         return importlib.import_module(f"{PACKAGE}.{algo}")
     path = copy or Path(algo)
     require(path.is_file(), f"There is no baseline file {path}.")
-    name = f"jmarl_baseline_{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(Path(algo).resolve().parent))  # for modules that lie beside it
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
+    module = import_file(path, Path(algo).resolve().parent)
     for part in ("Settings", "build"):
-        require(hasattr(sys.modules[name], part), f"{path} is no baseline: it has no `{part}`.")
-    return sys.modules[name]
+        require(hasattr(module, part), f"{path} is no baseline: it has no `{part}`.")
+    return module

@@ -10,18 +10,21 @@ from typing import Any
 from jmarl.envs import Env
 from jmarl.envs.conformance import check_shapes
 from jmarl.errors import UsageError, require
+from jmarl.llm.tasks.base import Problems
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.job import CUSTOM_PREFIX, Job
+from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
 from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 from jmarl.runs.scores import Figures
 from jmarl.runs.training import Position, Training
 from jmarl.settings import Size
+from jmarl.settings.language import LanguageSettings
 from jmarl.settings.schema import checked
 
 PathLike = str | os.PathLike[str]
+World = Env | Problems
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Result:
 
 def train(
     algo: PathLike,
-    env: str | Env | None = None,
+    env: str | World | None = None,
     *,
     settings: Mapping[str, Any] | None = None,
     env_options: Mapping[str, Any] | None = None,
@@ -40,7 +43,7 @@ def train(
     quiet: bool = False,
     **run: Any,
 ) -> Result:
-    """Train `algo`, a name or a baseline file, on `env`, a name or an `Env`.
+    """Train `algo`, a name or a baseline file, on `env`, a name, an `Env` or a `TextTask`.
 
     `settings` and `env_options` are the command line's `algo.…` and `env.…`. The other keywords
     are those of `RunSettings`, such as `seeds` and `steps`, and offline `dataset` and `unseen`.
@@ -49,69 +52,78 @@ def train(
         "algo": {**(settings or {}), "name": os.fspath(algo)},
         "env": env_config(env, env_options),
     }
-    return train_job(make_job(config | run, env if isinstance(env, Env) else None), out, quiet)
+    return train_job(make_job(config | run, None if isinstance(env, str) else env), out, quiet)
 
 
-def env_config(env: str | Env | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+def env_config(env: str | World | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
     """The `env` part of a job's configuration."""
-    if isinstance(env, Env):
+    if isinstance(env, World):
         require(not options, "env_options apply only to a named environment.")
-        check_shapes(env)
+        if isinstance(env, Env):
+            check_shapes(env)
         return {"name": f"{CUSTOM_PREFIX}{type(env).__name__}"}
-    require(isinstance(env, str | None), f"env must be a name or a jmarl Env, not {env!r}.")
+    require(isinstance(env, str | None), f"env must be a name, an Env or a TextTask, not {env!r}.")
     return dict(options or {}) | ({"name": env} if env else {})
 
 
 def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
     folder, program = RunFolder.for_job(job, out), program_for(job)
-    program.check_memory()
+    program.check()
     with folder.locked():
         folder.require_unused()  # again, now that nobody else can start here
         folder.write_job(job)
         return Result(folder.path, Training(program, folder, quiet).run())
 
 
-def resume(run: PathLike, *, env: Env | None = None, quiet: bool = False) -> Result:
-    """Continue a run to its end. One that trained on an `Env` object needs it again."""
+def resume(run: PathLike, *, env: World | None = None, quiet: bool = False) -> Result:
+    """Continue a run to its end. One that trained on an object needs it again."""
     folder = RunFolder(run)
     job = folder.read_job(env)
     if folder.summary.exists():
         return Result(folder.path, json.loads(folder.summary.read_bytes()))
     program = program_for(job)
-    program.check_memory()
+    program.check()
     with folder.locked():
         return Result(folder.path, Training(program, folder, quiet).run())
 
 
-def evaluate(run: PathLike, episodes: int | None = None, *, env: Env | None = None) -> Figures:
+def evaluate(run: PathLike, episodes: int | None = None, *, env: World | None = None) -> Figures:
     """Greedy scores of the run's latest checkpoint, one per seed."""
     episodes = checked("episodes", episodes, Size | None)
     program, learner, position = open_run(run, env)
     job = program.job
-    program.compile("evaluate")
-    sums = program.evaluate(program.place(learner), episodes or job.run.eval_episodes)
+    sums = program.evaluate(learner, episodes or job.run.eval_episodes or RunSettings.eval_episodes)
     return job.score_figures(sums, position.failed(job.seeds))
 
 
 def load_params(run: PathLike, *, env: Env | None = None) -> Any:
     """The acting networks' parameters at the latest checkpoint, as NumPy arrays [seed, ...]."""
-    return acting_params(open_run(run, env)[1])
+    learner = open_run(run, env)[1]
+    require(not isinstance(learner, list), f"{run} trained language models. Use `load_team`.")
+    return acting_params(learner)
 
 
 def program_for(job: Job) -> Program:
     if type(job) is Job:
         return Program(job)
+    if isinstance(job.settings, LanguageSettings):
+        from jmarl.runs.text_program import TextProgram  # needs the extra `llm`
+
+        return TextProgram(job)  # type: ignore[arg-type, return-value]
     from jmarl.runs.offline_program import OfflineProgram  # its file formats are slow to import
 
     return OfflineProgram(job)
 
 
-def open_run(run: PathLike, env: Env | None = None) -> tuple[Program, Any, Position]:
-    """A run's program, its learner as NumPy arrays [seed, ...], and how far it has come."""
+def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Position]:
+    """A run's program, its learner for all seeds, and how far it has come."""
     folder = RunFolder(run)
     program = program_for(folder.read_job(env))
     saved = checkpoints.latest(folder.checkpoints)
     if saved is None:
         raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
-    learner = checkpoints.read_part(saved, "learner", program.shapes.learner)
-    return program, learner, Position(**checkpoints.read_position(saved))
+    return (
+        program,
+        program.read_learner(saved),
+        Position(**checkpoints.read_json(saved, "position")),
+    )

@@ -1,5 +1,6 @@
 """Orbax checkpoints. A new one replaces the old only once it is whole."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 from typing import Any
@@ -10,38 +11,51 @@ import numpy as np
 from jmarl.errors import UsageError, require
 
 
+@dataclasses.dataclass
+class Json:
+    """A part of plain values, whose structure need not be known to read it."""
+
+    value: dict[str, Any]
+
+
 def latest(directory: Path) -> Path | None:
     # Orbax writes under a temporary name and renames, so a numbered folder is complete.
     whole = [path for path in directory.glob("*") if path.name.isdigit()]
     return max(whole, key=lambda path: int(path.name), default=None)
 
 
-def save(directory: Path, iteration: int, parts: dict[str, Any], position: dict[str, Any]) -> None:
-    """Store pytrees by name, and `position` as JSON."""
+def save(directory: Path, iteration: int, parts: dict[str, Any]) -> None:
+    """Store pytrees and `Json` by name."""
     import orbax.checkpoint as ocp  # takes a second, so not at start-up
 
     path = directory.resolve() / str(iteration)
     if path.exists():
         return
-    items = {name: ocp.args.PyTreeSave(_by_path(tree)) for name, tree in parts.items()}
+    items: dict[str, Any] = {}
+    for name, part in parts.items():
+        if isinstance(part, Json):
+            items[name] = ocp.args.JsonSave(part.value)
+        elif arrays := _by_path(part):
+            items[name] = ocp.args.PyTreeSave(arrays)
     with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-        checkpointer.save(path, ocp.args.Composite(position=ocp.args.JsonSave(position), **items))
+        checkpointer.save(path, ocp.args.Composite(**items))
     for old in path.parent.iterdir():
         if old != path and old.name.partition(".")[0].isdigit():
             shutil.rmtree(old)
 
 
-def read_position(path: Path) -> dict[str, Any]:
+def read_json(path: Path, name: str) -> dict[str, Any]:
     import orbax.checkpoint as ocp
 
-    return _restore(path, "position", ocp.args.JsonRestore())
+    return _restore(path, name, ocp.args.JsonRestore())
 
 
 def read_part(path: Path, name: str, like: Any) -> Any:
     """The pytree saved as `name`, as NumPy arrays in the structure of the shapes `like`."""
     import orbax.checkpoint as ocp
 
-    wanted = _by_path(like)
+    if not (wanted := _by_path(like)):
+        return like
     as_numpy = {key: ocp.RestoreArgs(restore_type=np.ndarray) for key in wanted}
     found = _restore(path, name, ocp.args.PyTreeRestore(wanted, restore_args=as_numpy))
     for key, shape in wanted.items():

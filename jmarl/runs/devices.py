@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ import psutil
 from jax.sharding import Mesh
 
 from jmarl.errors import require
+from jmarl.machine import cache_folder, cores
 
 SEED_AXIS = "seed"
 
@@ -19,8 +19,7 @@ SEED_AXIS = "seed"
 def enable_compilation_cache() -> None:
     """Keep compiled programs on disk, unless the user has set JAX's cache up already."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jmarl" / "jax"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
@@ -32,12 +31,10 @@ def split_cpu(seeds: int) -> None:
     chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
     if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         return
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = cores or 1
     # The fewest equal shares that keep every core busy.
-    shares = (count for count in range(cores, 8 * cores + 1) if seeds % count == 0)
+    shares = (count for count in range(cores(), 8 * cores() + 1) if seeds % count == 0)
     with contextlib.suppress(RuntimeError):  # JAX has started
-        jax.config.update("jax_num_cpu_devices", next(shares, _largest_divisor(seeds, cores)))
+        jax.config.update("jax_num_cpu_devices", next(shares, _largest_divisor(seeds, cores())))
 
 
 def seed_mesh(seeds: int) -> Mesh:

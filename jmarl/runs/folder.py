@@ -15,15 +15,15 @@ from typing import Any
 import filelock
 import yaml
 
-from jmarl.envs import Env
 from jmarl.errors import UsageError, require
-from jmarl.runs.algorithms import is_file
+from jmarl.imports import is_file
 from jmarl.runs.job import Job
 from jmarl.runs.resolve import make_job
 
 FORMAT = 1  # of the folder and its checkpoints
 LIBRARIES = ("jmarl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "jaxmarl", "numpy")
 RUN_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "summary.json", "curve.png")
+RECORDS = ("transcripts.jsonl", "drift.jsonl")  # of text runs
 
 
 class RunFolder:
@@ -52,7 +52,7 @@ class RunFolder:
             f"{self.path} already holds a run. Choose another `out`, or continue it with "
             f"`jmarl resume {self.path}`.",
         )
-        for name in (*RUN_FILES, self.code.name):
+        for name in (*RUN_FILES, *RECORDS, "drift.png", self.code.name):
             taken = self.path / name
             require(not taken.exists(), f"A run would overwrite {taken}. Choose another `out`.")
 
@@ -75,11 +75,11 @@ class RunFolder:
     def write_job(self, job: Job) -> None:
         if is_file(job.algo):  # later edits to the original must not change this run
             shutil.copyfile(job.algo, self.code)
-        versions = {"env": job.spec.version} | {name: version(name) for name in LIBRARIES}
+        versions = job.versions | {name: version(name) for name in LIBRARIES}
         config = {"format": FORMAT, **job.as_config(), "versions": versions}
         _replace(self.config, yaml.safe_dump(config, sort_keys=False))
 
-    def read_job(self, env: Env | None = None) -> Job:
+    def read_job(self, env: Any = None) -> Job:
         require(self.config.is_file(), f"{self.path} holds no run: it has no config.yaml.")
         try:
             config = yaml.safe_load(self.config.read_bytes())
@@ -93,27 +93,32 @@ class RunFolder:
             written == FORMAT,
             f"{self.path} has format {written!r}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
         )
-        trained_on = config.pop("versions")["env"]
+        trained_on = config.pop("versions")
         job = make_job(config, env, self.code)
-        if trained_on != job.spec.version:
-            warnings.warn(
-                f"{self.path} was trained on version {trained_on} of {job.env_name}, "
-                f"and this is version {job.spec.version}.",
-                stacklevel=2,
-            )
+        for name, now in job.versions.items():
+            if trained_on.get(name, now) != now:
+                warnings.warn(
+                    f"{self.path} was trained on version {trained_on[name]} of "
+                    f"{job.env_name if name == 'env' else name}, and this is version {now}.",
+                    stacklevel=2,
+                )
         return job
 
-    def log(self, rows: list[dict[str, Any]]) -> None:
-        with self.metrics.open("a") as file:
+    def log(self, rows: list[dict[str, Any]], name: str = "metrics") -> None:
+        with (self.path / f"{name}.jsonl").open("a") as file:
             file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
-    def read_log(self, rows: int | None = None) -> list[dict[str, Any]]:
-        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+    def read_log(self, rows: int | None = None, name: str = "metrics") -> list[dict[str, Any]]:
+        path = self.path / f"{name}.jsonl"
+        lines = path.read_bytes().splitlines() if path.exists() else []
         return [json.loads(line) for line in [line for line in lines if line.strip()][:rows]]
 
-    def rewind_log(self, rows: int) -> None:
+    def rewind_logs(self, rows: int, records: dict[str, int]) -> None:
         """Drop what was logged after a checkpoint, which resuming is about to log again."""
-        _replace(self.metrics, "".join(json.dumps(row) + "\n" for row in self.read_log(rows)))
+        written = (Path(file).stem for file in RECORDS if (self.path / file).exists())
+        for name, count in {"metrics": rows, **dict.fromkeys(written, 0), **records}.items():
+            kept = "".join(json.dumps(row) + "\n" for row in self.read_log(count, name))
+            _replace(self.path / f"{name}.jsonl", kept)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         _replace(self.summary, json.dumps(summary, allow_nan=False) + "\n")

@@ -20,7 +20,7 @@ class RunSettings:
     seed: Count = 0  # the first seed
     seeds: Size = 1  # how many, counting up from it
     steps: Steps | None = None  # per seed; offline, gradient steps; None: the algorithm's default
-    eval_episodes: Size = 512  # in the final evaluation
+    eval_episodes: Count = 512  # in the final evaluation; 0: there is none
     evaluations: Count = 10  # of 128 episodes each, spread over the run
     log_points: Size = 100  # rows per seed in metrics.jsonl, at most
     checkpoint_s: NonNegative = 300.0  # seconds between checkpoints
@@ -29,6 +29,7 @@ class RunSettings:
 @dataclasses.dataclass(frozen=True)
 class Job:
     step_name: ClassVar[str] = "environment steps"
+    scores_its_start: ClassVar[bool] = False  # evaluate before the first iteration too
 
     algo: str  # a name, or the path of a baseline file
     build: Callable[[Any, Any], Any]
@@ -50,6 +51,11 @@ class Job:
     def spec(self) -> EnvSpec:
         assert self.env
         return self.env.spec
+
+    @property
+    def versions(self) -> dict[str, Any]:
+        """Of what the run depends on and does not store."""
+        return {"env": self.spec.version}
 
     @property
     def seeds(self) -> list[int]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jmarl.loops.trainer import TrainState
-from jmarl.runs import devices
+from jmarl.runs import checkpoints, devices
 from jmarl.runs.job import Job
 from jmarl.updates.learner import Metrics
 
@@ -47,7 +48,8 @@ class Program:
         self.compile_s += time.perf_counter() - began
         return jax.tree.map(lambda x: self._per_seed(x.dtype, x.shape[1:]), shapes)
 
-    def check_memory(self) -> None:
+    def check(self) -> None:
+        """Refuse a job that clearly exceeds the free memory."""
         s, seeds = self.job.settings, self.job.run.seeds
         spec, trainer = self.job.spec, self.job.trainer
         step_bytes = 4 * seeds * spec.num_agents * (spec.obs_size + s.hidden_size)
@@ -61,6 +63,32 @@ class Program:
         else:
             what, remedy = "The networks", "algo.hidden_size or seeds"
         devices.require_memory(self.mesh, total + sum(work), what, remedy)
+
+    def describe(self) -> str:
+        replay = devices.size_in_bytes(self.shapes.buffer)
+        return f", {replay / 2**20:,.0f} MiB of replay" if replay else ""
+
+    def start(self, saved: Path | None, finished: bool, evaluates: bool) -> TrainState:
+        """The state in the checkpoint `saved`, or a new one, with all that is needed compiled."""
+        state = None
+        if saved:
+            parts = self.parts(self.shapes, finished).items()
+            found = {name: checkpoints.read_part(saved, name, like) for name, like in parts}
+            state = self.place(TrainState._make(map(found.get, TrainState._fields)))
+        self.compile(*["init"] * (not saved), "chunk", *["evaluate"] * evaluates)
+        return state or jax.block_until_ready(self.init())
+
+    def read_learner(self, saved: Path) -> Any:
+        """As NumPy arrays [seed, ...]."""
+        return checkpoints.read_part(saved, "learner", self.shapes.learner)
+
+    def parts(self, state: TrainState, finished: bool) -> dict[str, Any]:
+        """Of a checkpoint. A finished run needs no replay, which is nearly all of the size."""
+        return {"learner": state.learner} if finished else state._asdict()
+
+    def take_records(self) -> dict[str, list[dict[str, Any]]]:
+        """Rows for the run's other logs, by name, since the last call."""
+        return {}
 
     def compile(self, *names: str) -> None:
         """Compile some of "chunk", "init" and "evaluate", each while the next is being traced."""
@@ -100,8 +128,13 @@ class Program:
         return state, healthy, jax.device_get(metrics)
 
     def evaluate(self, learner: Any, episodes: int) -> Any:
-        run = self._compiled["evaluate"]
-        data = self.data_for("evaluate")
+        if "evaluate" not in self._compiled:
+            self.compile("evaluate")
+        run, data, learner = (
+            self._compiled["evaluate"],
+            self.data_for("evaluate"),
+            self.place(learner),
+        )
         return jax.device_get(run(learner, self.seeds, self.settings, np.int32(episodes), *data))
 
     @cached_property

@@ -7,15 +7,17 @@ from typing import Any
 
 from jmarl.envs import Env, env_options, make_env
 from jmarl.errors import UsageError, require
-from jmarl.runs.algorithms import is_file, load_baseline
+from jmarl.imports import is_file, llm_extra
+from jmarl.runs.algorithms import load_baseline
 from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
 from jmarl.settings import OfflineSettings, OnlineSettings, from_values
+from jmarl.settings.language import LanguageSettings
 from jmarl.settings.schema import MAX_INT
 
 OFFLINE_KEYS = ("dataset", "unseen", "contents")
 
 
-def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | None = None) -> Job:
+def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = None) -> Job:
     """Check `config`, shaped like `Job.as_config()` with any values left out, and fill it in.
 
     `env` stands in for an environment without a name, and `code` for a baseline file's path.
@@ -28,7 +30,8 @@ def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | Non
     run = from_values(RunSettings, values, others=OFFLINE_KEYS)
     require(algo_values.get("name"), "Name an algorithm, as in algo=qmix. See `jmarl list`.")
     algo, env_name = str(algo_values.pop("name")), str(env_values.get("name") or "")
-    baseline = load_baseline(algo, code)
+    with llm_extra():
+        baseline = load_baseline(algo, code)
     algo = str(Path(algo).resolve()) if is_file(algo) else algo
     require(
         env or not env_name.startswith(CUSTOM_PREFIX),
@@ -37,8 +40,9 @@ def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | Non
 
     def settings_for(task: str) -> Any:
         tuned: dict[str, Any] = {}
-        for kind, preset in baseline.Settings.presets.items():
-            tuned |= preset if kind in task.lower() else {}
+        for parent in reversed(baseline.Settings.__mro__):
+            for kind, preset in vars(parent).get("presets", {}).items():
+                tuned |= preset if kind in task.lower() and not is_file(task) else {}
         return from_values(baseline.Settings, tuned | algo_values, prefix="algo.")
 
     job: Job
@@ -51,8 +55,16 @@ def make_job(config: Mapping[str, Any], env: Env | None = None, code: Path | Non
     else:
         for key in offline_values:
             raise UsageError(f"{Path(algo).stem} learns online and takes no `{key}`; bc does.")
-        require(env_name, "Name an environment, as in env=mpe/spread. See `jmarl list`.")
         s, options = settings_for(env_name), {k: v for k, v in env_values.items() if k != "name"}
+        if isinstance(s, LanguageSettings):
+            from jmarl.runs.text_job import make_text_job
+
+            return make_text_job(algo, baseline.build, s, env_name, options, env, run)
+        require(env_name, "Name an environment, as in env=mpe/spread. See `jmarl list`.")
+        require(
+            isinstance(env, Env | None) and not env_name.startswith("text/"),
+            f"{env_name} is a text task, for language models such as those of algo=magrpo.",
+        )
         if env is None:
             options = env_options(env_name, **options)
             env = make_env(env_name, **options)

@@ -15,7 +15,7 @@ from jmarl.errors import require
 from jmarl.loops.recording import record_iteration
 from jmarl.loops.trainer import Clock, TrainState, acting_params
 from jmarl.runs.display import progress_bar
-from jmarl.runs.job import Job
+from jmarl.runs.job import Job, RunSettings
 from jmarl.runs.program import TRAIN, Program, stream
 from jmarl.updates.batch import Batch
 
@@ -51,7 +51,7 @@ class Retraining:
     def _iterations(self) -> Iterator[tuple[int, TrainState]]:
         """The state before each iteration."""
         job, program = self.job, Program(self.job)
-        program.check_memory()
+        program.check()
         program.compile("init", "chunk", "evaluate")
         state, healthy = program.init(), program.place(np.ones(1, bool))
         best, due = -np.inf, 1
@@ -65,7 +65,9 @@ class Retraining:
                     continue
                 due = done + 1 + done // GROWTH
                 if self.threshold is not None:
-                    sums = program.evaluate(state.learner, job.run.eval_episodes)
+                    sums = program.evaluate(
+                        state.learner, job.run.eval_episodes or RunSettings.eval_episodes
+                    )
                     self.score = job.score_figures(sums, ())[self.metric][0] or 0.0
                     best = max(best, self.score)
                     if self.score >= self.threshold:

@@ -53,6 +53,13 @@ def update_figures(sums: Mapping[str, Any]) -> Figures:
     }
 
 
+def tally_figures(sums: Mapping[str, Any], failed: Collection[int]) -> Figures:
+    """The means of a text run's tallies, and each stage's seconds per iteration."""
+    counts = {name: name.replace("sum/", "count/", 1) for name in sums if name.startswith("sum/")}
+    counts |= {name: "steps" for name in sums if name.startswith("seconds/")}
+    return {k.removeprefix("sum/"): _means(sums[k], sums[n], failed) for k, n in counts.items()}
+
+
 def known_mean(values: list[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None

@@ -15,7 +15,7 @@ from jmarl.errors import require
 from jmarl.loops.actors import components_of
 from jmarl.loops.recording import greedy_behaviour, random_behaviour, record_episodes
 from jmarl.runs import devices
-from jmarl.runs.api import PathLike, load_params
+from jmarl.runs.api import PathLike, evaluate, load_params
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.job import Job
 from jmarl.runs.program import COLLECT, stream
@@ -119,7 +119,9 @@ class Source:
         assert self.run
         summary = RunFolder(self.run).summary
         require(summary.exists(), f"{self.run} has not finished. Run `jmarl resume {self.run}`.")
-        score = json.loads(summary.read_bytes())["eval"][self.metric][self.index]
+        score = (json.loads(summary.read_bytes())["eval"] or evaluate(self.run, env=self.job.env))[
+            self.metric
+        ][self.index]
         require(score is not None, f"Seed {self.seed} of {self.run} diverged. Choose another.")
         return score
 

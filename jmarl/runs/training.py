@@ -6,14 +6,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jmarl.loops.evaluation import PARALLEL_EPISODES
 from jmarl.loops.trainer import TrainState
 from jmarl.runs import checkpoints
 from jmarl.runs.curve import draw_curve
-from jmarl.runs.devices import size_in_bytes
 from jmarl.runs.display import progress_bar
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted, deferred_signals
@@ -32,6 +30,7 @@ class Position:
     updates: list[int]
     iteration: int = 0
     log_rows: int = 0
+    record_rows: dict[str, int] = dataclasses.field(default_factory=dict)  # of the other logs
     compile_s: float = 0.0
     train_s: float = 0.0
     diverged: dict[str, int] = dataclasses.field(default_factory=dict)  # seed: its last good step
@@ -50,43 +49,46 @@ class Training:
         self.title = f"{Path(self.job.algo).stem} on {self.job.env_name}"
         self.at = Position([0] * self.job.run.seeds, [0] * self.job.run.seeds)
         self.latest: dict[str, float] = {}
+        self.compiled_earlier_s = 0.0  # before this process
 
     def run(self) -> dict[str, Any]:
         state = self._start()
         if not self._finished():
             state = self._train(state)
-        sums = self.program.evaluate(state.learner, self.job.run.eval_episodes)
-        at = self.at
+        at, episodes, scores = self.at, self.job.run.eval_episodes, {}
+        if episodes:
+            sums = self.program.evaluate(state.learner, episodes)
+            scores = self.job.score_figures(sums, at.failed(self.job.seeds))
         summary = {
             "seeds": self.job.seeds,
             "steps": min(at.steps),
-            "compile_s": round(at.compile_s, 2),
+            "compile_s": round(self.compiled_earlier_s + self.program.compile_s, 2),
             "train_s": round(at.train_s, 3),
-            "env_steps_per_s": round(sum(at.steps) / at.train_s),
-            "updates_per_env_step": float(f"{sum(at.updates) / sum(at.steps):.4g}"),
-            "eval": self.job.score_figures(sums, at.failed(self.job.seeds)),
+            "env_steps_per_s": self._speed(),
+            "updates_per_env_step": float(f"{sum(at.updates) / max(1, sum(at.steps)):.4g}"),
+            "eval": scores,
         } | ({"diverged": at.diverged} if at.diverged else {})
         draw_curve(self.folder.read_log(), self.title, self.job.step_name, self.folder.curve)
         self.folder.write_summary(summary)
         return summary
 
     def _start(self) -> TrainState:
-        program, saved = self.program, checkpoints.latest(self.folder.checkpoints)
+        program, run, saved = (
+            self.program,
+            self.job.run,
+            checkpoints.latest(self.folder.checkpoints),
+        )
         if not self.quiet:
-            replay = size_in_bytes(program.shapes.buffer)
-            note = f", {replay / 2**20:,.0f} MiB of replay" if replay else ""
-            logger.info(f"{self.title}: {self.job.run.seeds} seed(s){note}, in {self.folder.path}")
-        state = None
+            logger.info(
+                f"{self.title}: {run.seeds} seed(s){program.describe()}, in {self.folder.path}"
+            )
         if saved:
-            self.at = Position(**checkpoints.read_position(saved))
-            names = ["learner"] if self._finished() else ["learner", "players", "buffer"]
-            parts = _parts(program.shapes, names).items()
-            found = {name: checkpoints.read_part(saved, name, like) for name, like in parts}
-            state = program.place(TrainState._make(map(found.get, TrainState._fields)))
-        self.folder.rewind_log(self.at.log_rows)
-        program.compile(*(() if saved else ("init",)), "chunk", "evaluate")
-        state = state or jax.block_until_ready(program.init())
-        self.at.compile_s += program.compile_s
+            self.at = Position(**checkpoints.read_json(saved, "position"))
+        self.compiled_earlier_s = self.at.compile_s
+        state = program.start(saved, self._finished(), bool(run.evaluations or run.eval_episodes))
+        self.folder.rewind_logs(self.at.log_rows, self.at.record_rows)
+        if self.job.scores_its_start and run.evaluations and not saved:
+            self._log(state, evaluate=True)
         return state
 
     def _train(self, state: TrainState) -> TrainState:
@@ -102,9 +104,11 @@ class Training:
             while not self._finished() and not signals:
                 mark = next(mark for mark in log_at if mark > at.iteration)
                 start, stop = at.iteration, min(at.iteration + length, mark)
-                began = time.perf_counter()
+                began = (
+                    time.perf_counter() - self.program.compile_s
+                )  # a text run compiles as it goes
                 state, healthy, sums = self.program.chunk(state, healthy, start, stop)
-                took = time.perf_counter() - began
+                took = time.perf_counter() - self.program.compile_s - began
                 # Growth is capped because iterations get slower once the warm-up ends.
                 length = max(1, min(2 * length, int((stop - start) * CHUNK_S / took)))
                 self._note_divergence(np.asarray(healthy))
@@ -139,10 +143,13 @@ class Training:
         at.iteration, at.train_s = iteration, at.train_s + took
         at.steps = np.add(at.steps, sums["steps"]).tolist()
         at.updates = np.add(at.updates, sums["updates"]).tolist()
-        at.window = {
+        at.window |= {
             name: np.add(at.window.get(name, 0.0), value, dtype=float).tolist()
             for name, value in sums.items()
         }
+        for name, rows in self.program.take_records().items():
+            self.folder.log(rows, name)
+            at.record_rows[name] = at.record_rows.get(name, 0) + len(rows)
 
     def _log(self, state: TrainState, evaluate: bool) -> None:
         at, job, failed = self.at, self.job, self.at.failed(self.job.seeds)
@@ -164,17 +171,17 @@ class Training:
 
     def _status(self) -> str:
         scores = "".join(f"  {name} {value:.2f}" for name, value in self.latest.items())
-        return f"{sum(self.at.steps) / self.at.train_s:,.0f} steps/s{scores}"
+        return f"{self._speed():,} steps/s{scores}"
+
+    def _speed(self) -> float:
+        speed = sum(self.at.steps) / self.at.train_s
+        return round(speed) if speed >= 100 else float(f"{speed:.3g}")
 
     def _save(self, state: TrainState) -> None:
-        # A finished run needs no replay, which is nearly all of a checkpoint's size.
-        names = ["learner"] if self._finished() else list(TrainState._fields)
-        position = dataclasses.asdict(self.at)
-        checkpoints.save(self.folder.checkpoints, self.at.iteration, _parts(state, names), position)
-
-
-def _parts(state: TrainState, names: list[str]) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in names if getattr(state, name) is not None}
+        self.at.compile_s = self.compiled_earlier_s + self.program.compile_s
+        position = {"position": checkpoints.Json(dataclasses.asdict(self.at))}
+        parts = self.program.parts(state, self._finished()) | position
+        checkpoints.save(self.folder.checkpoints, self.at.iteration, parts)
 
 
 def _marks(total: int, count: int) -> list[int]:

@@ -7,12 +7,11 @@ from jmarl.settings.shared import ActionCriticSettings, Presets, TargetSettings,
 
 # Steering by positions needs more depth and more updates than choosing a target does.
 MPE = {"default_steps": 16_000, "batch_size": 8, "layers": 3, "hidden_size": 128, "gamma": 0.85}
-OFFLINE_PRESETS: Presets = {"mpe": MPE, "smax": {"default_steps": 4_000}}
 
 
 @settings
 class OfflineSettings(TargetSettings):
-    presets: ClassVar[Presets] = OFFLINE_PRESETS
+    presets: ClassVar[Presets] = {"mpe": MPE, "smax": {"default_steps": 4_000}}
     # Whether the algorithm only imitates. Any other could copy its target from hindsight returns.
     supervised: ClassVar[bool] = False
 
@@ -43,7 +42,7 @@ class CQLSettings(OfflineSettings):
 @settings
 class TD3BCSettings(OfflineSettings, ActionCriticSettings, TD3Settings):
     # In MPE an action changes the value by only a small part of its magnitude.
-    presets: ClassVar[Presets] = OFFLINE_PRESETS | {"mpe": MPE | {"value_weight": 15.0}}
+    presets: ClassVar[Presets] = {"mpe": {"value_weight": 15.0}}
 
     value_weight: NonNegative = 2.5  # of the critic's value, in units of its mean magnitude
     tau: Rate = 0.05

@@ -50,7 +50,8 @@ class NetworkSettings(StARformerSettings):
 
 @settings
 class LearnerSettings(NetworkSettings):
-    # Values tuned for a kind of task, used where the key occurs in the environment's name.
+    # Values tuned for a kind of task, used where the key occurs in the environment's name. A
+    # subclass's go on top of its parents'.
     presets: ClassVar[Presets] = {}
 
     default_steps: Steps = 2_000_000  # the length of a run that gives no `steps`

@@ -1,0 +1,1 @@
+"""Language-model agents. Needs the extra `llm`."""

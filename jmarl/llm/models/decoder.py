@@ -1,0 +1,138 @@
+"""The decoder of Llama, Qwen2 and Qwen3, with optional LoRA.
+
+It is told each token's position and what each token may see. Padding, packed rows and a prompt
+shared by several completions are all just masks.
+"""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.ad_checkpoint import checkpoint_name
+
+from jmarl.bits import from_bits, to_bits
+from jmarl.llm.models.config import DecoderConfig
+from jmarl.products import project
+
+Cache = Any  # keys and values, each [layer, row, kv head, slot, head size]
+QUERY_BLOCK = 512  # longer rows attend in blocks, so that scores never take length squared
+
+
+class Decoder(nn.Module):
+    """Frozen bfloat16 matrices are best given as `Bits`.
+
+    The collection "lora" may hold two factors for each of `config.matrices`, as [layer, adapter,
+    rank, in] and [layer, adapter, out, rank]. The rows are then divided evenly among the adapters.
+    """
+
+    config: DecoderConfig
+    precision: str = "float32"
+    remat: str = "cheap"  # what the gradient recomputes: all but the products, "all" or "nothing"
+    lora_scale: float = 1.0
+
+    def setup(self) -> None:
+        self.weights = {
+            name: self.param(name, _initializer(name), shape)
+            for name, shape in self.config.shapes.items()
+        }
+
+    def __call__(self, tokens: Array, positions: Array, visible: Array) -> Array:
+        """[row, token] twice and bool [row, token, token] -> features [row, token, width]."""
+        return self.extend(tokens, positions, visible, None, 0)[0]
+
+    def unembedding(self) -> Array:
+        """[vocabulary, width]: its product with the features is the logits."""
+        return from_bits(self.weights["embedding" if self.config.tied else "head"])
+
+    def extend(
+        self, tokens: Array, positions: Array, visible: Array, cache: Cache, slot: Any
+    ) -> tuple[Array, Cache]:
+        """Write the tokens to `cache` from `slot` on. `visible` is [row, token, slot]."""
+        c = self.config
+        x = from_bits(jax.tree.map(lambda table: table[tokens], self.weights["embedding"]))
+        angles = positions[..., None, None] * np.array(c.frequencies, np.float32)
+        layer = partial(self._layer, (jnp.cos(angles), jnp.sin(angles)), visible, slot)
+        if cache is None and self.remat != "nothing":
+            kept = jax.checkpoint_policies.save_only_these_names("product")
+            policy = kept if self.remat == "cheap" else None
+            layer = jax.checkpoint(layer, policy=policy, prevent_cse=False)  # type: ignore[assignment]
+        stacked = {name: self.weights[name] for name in c.layer_shapes}
+        layers = jnp.arange(c.layers), stacked, dict(self.variables.get("lora", {}))
+        (x, cache), _ = jax.lax.scan(layer, (x.astype(jnp.float32), cache), layers)
+        return self._norm(x, self.weights["final_norm"]), cache
+
+    @nn.nowrap
+    def empty_cache(self, rows: int, slots: int) -> Cache:
+        c = self.config
+        empty = jnp.zeros((c.layers, rows, c.kv_heads, slots, c.head_size), self.precision)
+        return to_bits((empty, empty))
+
+    @nn.nowrap
+    def narrowed(self, params: Any) -> Any:
+        """`params` with the matrices rounded, for many passes that need no gradient."""
+        large = params.keys() & {"embedding", "head", *self.config.matrices}
+        cast = {name: from_bits(params[name]).astype(self.precision) for name in large}
+        return params | to_bits(cast)
+
+    @nn.nowrap
+    def _layer(self, turn: Any, visible: Array, slot: Any, carry: Any, layer: Any) -> Any:
+        c, (x, cache), (index, w, lora) = self.config, carry, from_bits(layer)
+
+        def linear(name: str, x: Array) -> Array:
+            y = project(x, w[name], self.precision) + w.get(f"{name}_bias", 0)
+            if lora:
+                down, up = lora[name]
+                mine = x.reshape(len(down), -1, x.shape[-1])
+                low = checkpoint_name(jnp.einsum("ani,ari->anr", mine, down), "product")
+                y += jnp.einsum("anr,aor->ano", low * self.lora_scale, up).reshape(y.shape)
+            return checkpoint_name(y, "product")
+
+        qkv = linear("qkv", self._norm(x, w["attention_norm"]))
+        heads = qkv.reshape(*x.shape[:2], -1, c.head_size)
+        q, k, v = jnp.split(heads, (c.heads, c.heads + c.kv_heads), axis=2)
+        if c.qk_norm:
+            q, k = self._norm(q, w["q_norm"]), self._norm(k, w["k_norm"])
+        q, k = _rotate(q, *turn) * c.head_size**-0.5, _rotate(k, *turn)
+        memory = k.swapaxes(1, 2), v.swapaxes(1, 2)
+        if cache is not None:
+            new = to_bits(tuple(part[None].astype(self.precision) for part in memory))
+            write = partial(jax.lax.dynamic_update_slice, start_indices=(index, 0, 0, slot, 0))
+            cache = jax.tree.map(write, cache, new)
+            memory = from_bits(jax.tree.map(lambda part: part[index], cache))
+        x += linear("out", _attend(q, *memory, visible))
+        gate, up = jnp.split(linear("gate_up", self._norm(x, w["mlp_norm"])), 2, axis=-1)
+        return (x + linear("down", nn.silu(gate) * up), cache), None
+
+    @nn.nowrap
+    def _norm(self, x: Array, scale: Array) -> Array:
+        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.config.norm_eps) * scale
+
+
+def _rotate(x: Array, cos: Array, sin: Array) -> Array:
+    first, second = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def _attend(q: Array, keys: Array, values: Array, visible: Array) -> Array:
+    """[row, token, head, size] over [row, kv head, slot, size] -> [row, token, head × size]."""
+    rows, tokens, _, size = q.shape
+    if tokens > QUERY_BLOCK and tokens % QUERY_BLOCK == 0:
+        blocks = (x.reshape(rows, -1, QUERY_BLOCK, *x.shape[2:]) for x in (q, visible))
+        block = jax.checkpoint(lambda part: _attend(part[0], keys, values, part[1]))
+        mixed = jax.lax.map(block, [x.swapaxes(0, 1) for x in blocks])
+        return mixed.swapaxes(0, 1).reshape(rows, tokens, -1)
+    q = q.reshape(rows, tokens, keys.shape[1], -1, size).astype(keys.dtype)
+    scores = jnp.einsum("rtkgd,rksd->rkgts", q, keys, preferred_element_type=jnp.float32)
+    weights = nn.softmax(scores, where=visible[:, None, None]).astype(keys.dtype)
+    mixed = jnp.einsum("rkgts,rksd->rkgtd", weights, values, preferred_element_type=jnp.float32)
+    return mixed.transpose(0, 3, 1, 2, 4).reshape(rows, tokens, -1)
+
+
+def _initializer(name: str) -> Any:
+    if name.endswith(("norm", "bias")):
+        return nn.initializers.constant(name.endswith("norm"))
+    return nn.initializers.normal(0.02)

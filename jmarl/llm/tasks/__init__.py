@@ -1,0 +1,1 @@
+"""Text tasks: prompts, rewards and feedback."""

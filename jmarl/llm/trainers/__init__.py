@@ -1,0 +1,1 @@
+"""The host loops that turn samples into updates."""

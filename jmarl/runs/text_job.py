@@ -1,0 +1,82 @@
+"""A run that trains language models on a text task."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any, ClassVar
+
+from jmarl.envs import EnvSpec
+from jmarl.errors import UsageError, require
+from jmarl.llm.shelf import Shelf
+from jmarl.llm.tasks.base import Problems
+from jmarl.llm.tasks.registry import anchored, make_task, task_options
+from jmarl.runs.job import Job, RunSettings
+from jmarl.runs.scores import Figures, tally_figures
+from jmarl.settings.language import LanguageSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class TextJob(Job):
+    """Its `trainer` is a `TextTrainer`."""
+
+    step_name: ClassVar[str] = "iterations"
+    scores_its_start: ClassVar[bool] = True
+
+    task: Problems
+
+    def trainer_for(self, s: Any) -> Any:
+        return self.build(s, self.task)
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.settings, self.task.words)
+
+    @property
+    def spec(self) -> EnvSpec:
+        raise UsageError(f"{self.env_name} is a text task. Its episodes are in transcripts.jsonl.")
+
+    @property
+    def versions(self) -> dict[str, Any]:
+        """An adapter is worth nothing on other weights, so the models count too."""
+        roles = self.trainer.roles.values()  # type: ignore[attr-defined]
+        return {"env": self.task.version} | {r.model: self.shelf.model(r).version for r in roles}
+
+    @property
+    def iterations(self) -> int:
+        return self.steps
+
+    def training_figures(self, sums: Any, failed: Collection[int]) -> Figures:
+        return tally_figures(sums, failed)
+
+    def score_figures(self, sums: Any, failed: Collection[int]) -> Figures:
+        return {
+            k: v for k, v in tally_figures(sums, failed).items() if not k.startswith("seconds/")
+        }
+
+    def as_config(self) -> dict[str, Any]:
+        return json.loads(json.dumps(super().as_config()))  # lists in place of tuples
+
+
+def make_text_job(
+    algo: str,
+    build: Callable[..., Any],
+    s: LanguageSettings,
+    name: str,
+    options: dict[str, Any],
+    task: Any,
+    run: RunSettings,
+) -> TextJob:
+    require(name, "Name a text task, as in env=text/tldr. See `jmarl list`.")
+    require(isinstance(task, Problems | None), f"Language models need a text task, not {name}.")
+    if task is None:
+        name, options = anchored(name), task_options(name, **options)
+        task = make_task(name, **options)
+    paths = {
+        key: tuple(map(anchored, value)) if isinstance(value, tuple) else anchored(value)
+        for key, value in vars(s).items()
+        if key.endswith("model") or key == "pairs_file"
+    }
+    job = TextJob(algo, build, dataclasses.replace(s, **paths), name, options, None, run, task)
+    assert job.trainer  # built now, because building checks the settings against the task
+    return job

@@ -1,0 +1,114 @@
+"""A language model's reading of packed samples, the losses on it, and the update."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from jmarl.updates.learner import Learner, Params
+from jmarl.updates.tokens import Sampling, token_log_probs
+
+
+class Rows(NamedTuple):
+    """Prompts and completions side by side. A prompt stands once for the completions in its row.
+
+    A place is an index into the flattened rows. Unused targets and samples come last.
+    """
+
+    tokens: Array  # [row, token]
+    positions: Array  # [row, token]
+    segment: Array  # [row, token]: which prompt or completion
+    parent: Array  # [row, token]: a completion's prompt's segment, and otherwise its own
+    target: Array  # [target]: every token of every completion
+    source: Array  # [target]: the place that predicts it
+    owner: Array  # [target]: its sample, or -1
+    ends: Array  # [sample, 2]: the places of the prompt's and the completion's last tokens
+
+
+class Reading(NamedTuple):
+    token_log_prob: Array  # [target]
+    owner: Array  # [target]
+    value: Array  # [sample, output], from the prompt
+    action_value: Array  # [sample, output], from the prompt and the completion
+
+    @property
+    def log_prob(self) -> Array:
+        return self.total(self.token_log_prob)
+
+    def total(self, per_token: Array) -> Array:
+        """[target] -> [sample]."""
+        return jax.ops.segment_sum(per_token, self.owner, len(self.value))
+
+
+Loss = Callable[..., Array]  # (reading, **data) -> [sample]
+
+
+def read(module: Any, variables: Any, rows: Rows, sampling: Sampling) -> Reading:
+    """`variables` are the module's, and for values {"value": {"head": [2, width + 1, output]}}."""
+    order = jnp.arange(rows.tokens.shape[1])
+    seen = rows.segment[:, None]
+    related = (seen == rows.segment[..., None]) | (seen == rows.parent[..., None])
+    visible = related & (order <= order[:, None])
+    features = module.apply(variables, rows.tokens, rows.positions, visible)
+    features = features.reshape(-1, features.shape[-1])
+    log_prob = token_log_probs(
+        *(features[rows.source], module.apply(variables, method="unembedding")),
+        *(rows.target, rows.owner >= 0, sampling, getattr(module, "precision", "float32")),
+    )
+    head = variables.get("value", {}).get("head", jnp.zeros((2, features.shape[1] + 1, 0)))
+    values = jnp.einsum("sew,ewo->eso", features[rows.ends], head[:, :-1]) + head[:, -1:]
+    return Reading(log_prob, rows.owner, values[0], values[1])
+
+
+def negative_log_likelihood(reading: Reading) -> Array:
+    """Weighted by advantages, this is REINFORCE's loss."""
+    return -reading.log_prob
+
+
+def value_loss(value: Array, target: Array, old: Array, clip: ArrayLike | None = None) -> Array:
+    """The squared error [sample] of [sample, output]. With `clip`, PPO's pessimistic one."""
+    error = (value - target) ** 2
+    if clip is not None:
+        error = jnp.maximum(error, (old + jnp.clip(value - old, -clip, clip) - target) ** 2)  # type: ignore[operator]
+    return error.mean(-1)
+
+
+def add_gradient(
+    module: Any,
+    loss: Loss,
+    total: tuple[Array, Params],
+    params: Params,
+    frozen: Params,
+    rows: Rows,
+    sampling: Sampling,
+    weight: Array,
+    data: dict[str, Array],
+) -> tuple[Array, Params]:
+    """Add one microbatch's loss, summed with `weight` [sample], and its gradient to `total`.
+
+    The module's variables are the collections of `frozen` and of `params` together.
+    """
+
+    def weighted(params: Params) -> Array:
+        return weight @ loss(read(module, frozen | params, rows, sampling), **data)
+
+    return jax.tree.map(jnp.add, total, jax.value_and_grad(weighted)(params))
+
+
+def adamw(
+    lr: ArrayLike = 0.0, weight_decay: ArrayLike = 0.0, max_grad_norm: ArrayLike = 1.0
+) -> optax.GradientTransformation:
+    clip = optax.clip_by_global_norm(max_grad_norm)
+    return optax.chain(clip, optax.adamw(lr, weight_decay=weight_decay))  # type: ignore[arg-type]
+
+
+def apply_gradient(learner: Learner, grads: Params, *hyper: ArrayLike) -> tuple[Learner, Array]:
+    """One step of `adamw(*hyper)`, and the gradient's norm. If that is not finite, no step."""
+    change, opt_state = adamw(*hyper).update(grads, learner.opt_state, learner.params)
+    moved = Learner(optax.apply_updates(learner.params, change), opt_state)
+    norm = optax.tree.norm(grads)
+    return optax.tree.where(jnp.isfinite(norm), moved, learner), norm
