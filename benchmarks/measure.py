@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from jmarl.machine import cache_folder
+
 
 def run_process(
     arguments: Sequence[str], cache: str | None = None, python: str = sys.executable
@@ -21,6 +23,8 @@ def run_process(
     """
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as errors:
         env = os.environ | {"XDG_CACHE_HOME": cache or empty}
+        # Downloaded models stay where they are.
+        env.setdefault("HF_HOME", str(cache_folder("").parent / "huggingface"))
         env.pop("JAX_COMPILATION_CACHE_DIR", None)
         began = time.perf_counter()
         process = subprocess.Popen(

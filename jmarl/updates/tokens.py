@@ -1,10 +1,13 @@
 """The distribution over a vocabulary: one definition, for sampling and for log-probabilities."""
 
 import dataclasses
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
 from jmarl.products import project
@@ -69,9 +72,9 @@ def token_log_probs(
 
     def score(features: Array, tokens: Array) -> Array:
         logits = shaped_logits(project(features, unembedding, precision), sampling, tokens)
-        return _pick(logits, tokens) - jax.nn.logsumexp(logits, -1)
+        return _log_softmax_at(logits, tokens)
 
-    @jax.checkpoint
+    @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("log_total"))
     def chunk(part: list[Array]) -> Array:
         features, tokens, valid = part
         return jax.lax.cond(valid.any(), score, lambda *_: jnp.zeros(size), features, tokens)
@@ -83,6 +86,27 @@ def token_log_probs(
     size = min(CHUNK, len(tokens))
     log_prob = jax.lax.map(chunk, [chunked(x) for x in (features, tokens, valid)])
     return jnp.where(valid, log_prob.ravel()[: len(tokens)], 0)
+
+
+@jax.custom_vjp
+def _log_softmax_at(logits: Array, tokens: Array) -> Array:
+    """Its gradient is one pass over the logits; plain autodiff's repeats both reductions."""
+    return _log_softmax_forward(logits, tokens)[0]
+
+
+def _log_softmax_forward(logits: Array, tokens: Array) -> tuple[Array, Any]:
+    log_total = checkpoint_name(jax.nn.logsumexp(logits, -1), "log_total")
+    return _pick(logits, tokens) - log_total, (logits, tokens, log_total)
+
+
+def _log_softmax_backward(saved: Any, grad: Array) -> tuple[Array, None]:
+    logits, tokens, log_total = saved
+    chosen = jnp.arange(logits.shape[-1]) == tokens[:, None]
+    probability = jnp.exp(logits - log_total[:, None])
+    return grad[:, None] * jnp.where(chosen, 1 - probability, -probability), None
+
+
+_log_softmax_at.defvjp(_log_softmax_forward, _log_softmax_backward)
 
 
 def _lowest_kept(logits: Array, sampling: Sampling) -> Array:

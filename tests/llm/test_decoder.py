@@ -10,7 +10,7 @@ from llm_support import REAL, REFERENCES, logits_of, tiny
 from safetensors.numpy import load_file, save_file
 
 from jmarl import UsageError
-from jmarl.llm.models import decoder
+from jmarl.llm.models import attention
 from jmarl.llm.models.config import decoder_config
 from jmarl.llm.models.loading import load_model
 from jmarl.llm.models.lora import merged, new_adapter
@@ -77,7 +77,7 @@ def test_bfloat16_stays_near_float32():
 
 
 def test_long_rows_attend_in_blocks_to_the_same_result(monkeypatch):
-    monkeypatch.setattr(decoder, "QUERY_BLOCK", 5)
+    monkeypatch.setattr(attention, "LARGEST_BLOCK", 6)
     module, variables, stored = tiny("qwen2")
     np.testing.assert_allclose(
         logits_of(module, variables, stored["tokens"]), stored["logits"], atol=1e-4

@@ -15,11 +15,11 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 from jmarl.bits import from_bits, to_bits
+from jmarl.llm.models.attention import attend
 from jmarl.llm.models.config import DecoderConfig
 from jmarl.products import project
 
 Cache = Any  # keys and values, each [layer, row, kv head, slot, head size]
-QUERY_BLOCK = 512  # longer rows attend in blocks, so that scores never take length squared
 
 
 class Decoder(nn.Module):
@@ -97,13 +97,13 @@ class Decoder(nn.Module):
         if c.qk_norm:
             q, k = self._norm(q, w["q_norm"]), self._norm(k, w["k_norm"])
         q, k = _rotate(q, *turn) * c.head_size**-0.5, _rotate(k, *turn)
-        memory = k.swapaxes(1, 2), v.swapaxes(1, 2)
+        memory = tuple(part.swapaxes(1, 2).astype(self.precision) for part in (k, v))
         if cache is not None:
-            new = to_bits(tuple(part[None].astype(self.precision) for part in memory))
+            new = to_bits(tuple(part[None] for part in memory))
             write = partial(jax.lax.dynamic_update_slice, start_indices=(index, 0, 0, slot, 0))
             cache = jax.tree.map(write, cache, new)
             memory = from_bits(jax.tree.map(lambda part: part[index], cache))
-        x += linear("out", _attend(q, *memory, visible))
+        x += linear("out", attend(q, *memory, visible))
         gate, up = jnp.split(linear("gate_up", self._norm(x, w["mlp_norm"])), 2, axis=-1)
         return (x + linear("down", nn.silu(gate) * up), cache), None
 
@@ -115,21 +115,6 @@ class Decoder(nn.Module):
 def _rotate(x: Array, cos: Array, sin: Array) -> Array:
     first, second = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
-
-
-def _attend(q: Array, keys: Array, values: Array, visible: Array) -> Array:
-    """[row, token, head, size] over [row, kv head, slot, size] -> [row, token, head × size]."""
-    rows, tokens, _, size = q.shape
-    if tokens > QUERY_BLOCK and tokens % QUERY_BLOCK == 0:
-        blocks = (x.reshape(rows, -1, QUERY_BLOCK, *x.shape[2:]) for x in (q, visible))
-        block = jax.checkpoint(lambda part: _attend(part[0], keys, values, part[1]))
-        mixed = jax.lax.map(block, [x.swapaxes(0, 1) for x in blocks])
-        return mixed.swapaxes(0, 1).reshape(rows, tokens, -1)
-    q = q.reshape(rows, tokens, keys.shape[1], -1, size).astype(keys.dtype)
-    scores = jnp.einsum("rtkgd,rksd->rkgts", q, keys, preferred_element_type=jnp.float32)
-    weights = nn.softmax(scores, where=visible[:, None, None]).astype(keys.dtype)
-    mixed = jnp.einsum("rkgts,rksd->rkgtd", weights, values, preferred_element_type=jnp.float32)
-    return mixed.transpose(0, 3, 1, 2, 4).reshape(rows, tokens, -1)
 
 
 def _initializer(name: str) -> Any:

@@ -1,0 +1,75 @@
+"""Grouped-query attention under any mask, in blocks of queries and with its own gradient.
+
+No block's scores are kept for the gradient, and none is ever transposed, which on a CPU would take
+longer than the products do.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.ad_checkpoint import checkpoint_name
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 128, 512  # queries
+
+
+def attend(q: Array, keys: Array, values: Array, visible: Array) -> Array:
+    """[row, token, head, size] over [row, kv head, slot, size] -> [row, token, head × size].
+
+    `visible` is bool [row, token, slot]. If there are as many slots as tokens it must be causal,
+    and a block then skips the slots after it. Products have the precision of `keys`.
+    """
+    (rows, tokens, _, size), groups = q.shape, keys.shape[1]
+    q = q.reshape(rows, tokens, groups, -1, size).transpose(0, 2, 3, 1, 4)
+    block, parts = min(LARGEST_BLOCK, max(SMALLEST_BLOCK, tokens // 4)), []
+    for start in range(0, tokens, block):
+        mine = slice(start, start + block)
+        seen = slice(start + block if keys.shape[2] == tokens else None)
+        own = q[:, :, :, mine], keys[:, :, seen], values[:, :, seen], visible[:, mine, seen]
+        parts.append(_block(*own))
+    return jnp.concatenate(parts, 3).transpose(0, 3, 1, 2, 4).reshape(rows, tokens, -1)
+
+
+@jax.custom_vjp
+def _block(q: Array, keys: Array, values: Array, visible: Array) -> Array:
+    """`q` and the result are [row, kv head, head in group, token, size]."""
+    return _forward(q, keys, values, visible)[0]
+
+
+def _forward(q: Array, keys: Array, values: Array, visible: Array) -> tuple[Array, Any]:
+    scores = _scores(q, keys, visible)
+    peak = scores.max(-1, keepdims=True)
+    weights = jnp.exp(scores - peak)
+    total = weights.sum(-1, keepdims=True)
+    mixed = _product("rkms,rksd->rkmd", weights, values) / total
+    mixed, log_total = (checkpoint_name(x, "product") for x in (mixed, peak + jnp.log(total)))
+    return mixed.reshape(q.shape), (q, keys, values, visible, mixed, log_total)
+
+
+def _backward(saved: Any, grad: Array) -> tuple[Array, Array, Array, None]:
+    q, keys, values, visible, mixed, log_total = saved
+    weights, grad = jnp.exp(_scores(q, keys, visible) - log_total), grad.reshape(mixed.shape)
+    d_weights = _product("rkmd,rksd->rkms", grad, values)
+    d_scores = weights * (d_weights - (grad * mixed).sum(-1, keepdims=True))
+
+    def per_slot(small: Array, large: Array) -> Array:
+        found = _product("rkdm,rkms->rkds", small.swapaxes(2, 3), large.astype(keys.dtype))
+        return jax.lax.optimization_barrier(found).swapaxes(2, 3).astype(keys.dtype)
+
+    d_q = _product("rkms,rksd->rkmd", d_scores, keys).reshape(q.shape)
+    return d_q, per_slot(q.reshape(grad.shape), d_scores), per_slot(grad, weights), None
+
+
+_block.defvjp(_forward, _backward)
+
+
+def _scores(q: Array, keys: Array, visible: Array) -> Array:
+    """[row, kv head, head in group × token, slot]."""
+    scores = _product("rkmd,rksd->rkms", q.reshape(*q.shape[:2], -1, q.shape[-1]), keys)
+    bias = jnp.tile(jnp.where(visible, 0, -1e30), (1, q.shape[2], 1))
+    return scores + bias[:, None]
+
+
+def _product(axes: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(axes, left.astype(right.dtype), right, preferred_element_type=jnp.float32)
