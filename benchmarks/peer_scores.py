@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measure import last_tenth, print_header, print_row, run_jmarl, run_peer
 
-STEPS = {"mappo_10m_vs_11m": 16384 * 50, "pqn_2s3z": 16384 * 24, "qmix_2s3z": 2048 * 60}
+STEPS = {"mappo_10m_vs_11m": 16384 * 50, "pqn_2s3z": 16384 * 16, "qmix_2s3z": 2048 * 40}
 
 
 def main() -> None:
@@ -26,12 +26,12 @@ def main() -> None:
     print_header("Workload", "Steps", "Return, jmarl / JaxMARL", "Win rate, jmarl / JaxMARL")
     for name in args.only:
         steps = int(STEPS[name] * args.scale)
+        peer = run_peer(args.baselines, name, f"--steps={steps}", "--learn")
         with tempfile.TemporaryDirectory() as out:
             words = f"experiment=peer_{name}", f"steps={steps}", "evaluations=0", "eval_episodes=0"
             run_jmarl(*words, out=Path(out))
             lines = Path(out, "metrics.jsonl").read_text().splitlines()
         own = last_tenth([json.loads(line) for line in lines])
-        peer = run_peer(args.baselines, name, f"--steps={steps}", "--learn")
         print_row([name, f"{steps:,}", *(f"{own[key]:.3f} / {peer[key]:.3f}" for key in own)])
 
 

@@ -34,7 +34,7 @@ if __name__ == "__main__":
             "pairs": PAIRS,
             "use_reference": False,
         }
-        algo |= {"batch_size": PAIRS * work.prompts, "round_steps": 1}
+        algo |= {"batch_size": PAIRS * work.prompts, "pair_prompts": work.prompts}
     else:
         algo |= {"name": "magrpo", "group_size": max(2, work.samples)}
     job: Any = make_job({"algo": algo, "env": {"name": "custom/benchmark"}}, task)

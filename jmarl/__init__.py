@@ -12,6 +12,7 @@ _HOMES = {
     "render": "jmarl.runs.render",
     "export": "jmarl.runs.agents",
     "load_team": "jmarl.runs.agents",
+    "load_memory_agent": "jmarl.runs.agents",
     "TextTask": "jmarl.llm.tasks.base",
     "make_task": "jmarl.llm.tasks.registry",
     "collect": "jmarl.runs.collect",

@@ -12,7 +12,7 @@ from typing import TypeVar
 from jmarl.errors import UsageError, require
 
 T = TypeVar("T")
-LLM_LIBRARIES = ("huggingface_hub", "jinja2", "safetensors", "tokenizers")
+LLM_LIBRARIES = ("huggingface_hub", "jinja2", "json_repair", "safetensors", "tokenizers")
 
 
 @contextlib.contextmanager

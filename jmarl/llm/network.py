@@ -29,9 +29,12 @@ _new_moments = _jit(lambda params: text.adamw().init(params))
 
 
 @partial(_jit, static_argnums=(0, 1))
-def _read(module: Any, fields: tuple[str, ...], *arguments: Any) -> list[jax.Array]:
-    reading = text.read(module, *arguments)
-    return [getattr(reading, name) for name in fields]  # the rest is never computed
+def _read(module: Any, part: text.Loss, *arguments: Any) -> jax.Array:
+    return part(text.read(module, *arguments))  # the rest is never computed
+
+
+def _token_log_prob(reading: text.Reading) -> jax.Array:
+    return reading.token_log_prob
 
 
 class Diverged(Exception):
@@ -61,18 +64,27 @@ class Network:
 
     def hold(self, learner: Learner) -> None:
         """Take over these arrays: on the devices, or on the host while parked."""
-        self.learner = self.placement.put(learner) if self.base else jax.device_get(learner)
+        self.learner = self.placement.put(learner) if self.base else jax.tree.map(np.array, learner)
+
+    def copy_from(self, other: "Network") -> None:
+        self.hold(Learner(jax.tree.map(np.array, other.learner.params), None))
+
+    def wake(self) -> None:
+        self.base = self.base or self.shelf.base(self.role)
+        self.hold(self.learner)
+
+    def park(self) -> None:
+        """Leave the devices. Its base is freed too, unless another network stands on it."""
+        self.base = None
+        self.hold(self.learner)
 
     @contextlib.contextmanager
-    def awake(self) -> Iterator["Network"]:
-        """On its devices for the while, if it was parked."""
-        before, self.base = self.base, self.base or self.shelf.base(self.role)
-        self.hold(self.learner)
-        try:
-            yield self
-        finally:
-            self.base = before
-            self.hold(self.learner)
+    def awake(self) -> Iterator[None]:
+        parked = not self.base
+        self.wake()
+        yield
+        if parked:
+            self.park()
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -98,18 +110,18 @@ class Network:
 
     def token_log_probs(self, samples: Sequence[Sample], sampling: Sampling) -> list[np.ndarray]:
         found: list[Any] = [None] * len(samples)
-        for members, (log_prob,) in self._readings(samples, ("token_log_prob",), sampling):
+        for members, log_prob in self._readings(samples, _token_log_prob, sampling):
             stops = np.cumsum([len(samples[index].completion) for index in members])
             for index, own in zip(members, np.split(log_prob, stops), strict=False):
                 found[index] = own
         return found
 
-    def values(self, samples: Sequence[Sample]) -> np.ndarray:
-        """[2, sample, output]: after the prompt, and after the completion."""
-        found = np.zeros((2, len(samples), self.role.outputs), np.float32)
-        for members, both in self._readings(samples, ("value", "action_value"), Sampling()):
-            found[:, members] = np.stack(both)[:, : len(members)]
-        return found
+    def scores(self, samples: Sequence[Sample], part: text.Loss) -> np.ndarray:
+        """[sample, ...]: what `part` takes from each sample's reading, at temperature 1."""
+        found: dict[int, Any] = {}
+        for members, values in self._readings(samples, part, Sampling()):
+            found |= dict(zip(members, values, strict=False))
+        return np.array([found[index] for index in range(len(samples))])
 
     def learn(
         self,
@@ -157,7 +169,7 @@ class Network:
             )
             jax.block_until_ready(total)  # so that queued passes do not each hold their memory
         learner = Learner(params, opt_state or self.placement.put(_new_moments(params)))
-        lr = self.role.lr * (1 - self.s.lr_decay * step.progress)
+        lr = self.role.lr * step.lr_scale * (1 - self.s.lr_decay * step.progress)
         learner, norm = _apply_gradient(
             learner, total[1], lr, self.s.weight_decay, self.s.max_grad_norm
         )
@@ -171,9 +183,9 @@ class Network:
         return self.s.microbatch_tokens or (512 if self.placement.on_cpu else 2048)
 
     def _readings(
-        self, samples: Sequence[Sample], fields: tuple[str, ...], sampling: Sampling
+        self, samples: Sequence[Sample], part: text.Loss, sampling: Sampling
     ) -> Iterator[tuple[list[int], Any]]:
-        read: Callable[..., Any] = partial(_read, self.model.module, fields, self.variables)
+        read: Callable[..., Any] = partial(_read, self.model.module, part, self.variables)
         for rows, members in pack(samples, self._microbatch_tokens):
             yield members, jax.device_get(read(rows, sampling))
 

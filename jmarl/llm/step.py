@@ -56,6 +56,17 @@ class Tally:
         with self._lock:
             self.sums["updates"] += 1
 
+    def transcribe(self, last: Attempt, **labels: str) -> None:
+        """Record the episode that ends with this scored attempt."""
+        turns, each = list[Any](), last
+        while each and each.score:
+            reward = np.asarray(each.score.reward, float).tolist()
+            turns.insert(
+                0, {"prompts": each.prompts, "completions": each.completions, "reward": reward}
+            )
+            each = each.earlier  # type: ignore[assignment]
+        self.records["transcripts"].append({**labels, "turns": turns})
+
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Count the time inside, less compilation, towards the figure `seconds/name`."""
@@ -72,6 +83,7 @@ class Step:
     tally: Tally
     # Rewards to learn from in place of the task's, such as a reward model's.
     judge: Callable[[Sequence[Attempt]], np.ndarray] | None = None
+    lr_scale: float = 1.0
     _drawn: Counter[str] = dataclasses.field(default_factory=Counter)
 
     @property

@@ -11,7 +11,7 @@ def draw_curve(rows: list[dict[str, Any]], title: str, step_name: str, path: Pat
     from matplotlib.figure import Figure  # slow to import, so not at start-up
 
     logged = dict.fromkeys(key.removeprefix("eval/") for row in rows for key in row)
-    scores = ("return", "win_rate", "held_out_loss", "action_")
+    scores = ("return", "win_rate", "accuracy", "held_out_loss", "action_")
     names = [name for name in logged if name.startswith(scores)] or ["loss"]
     figure = Figure(figsize=(5.5 * len(names), 3.8), layout="constrained")
     figure.suptitle(title, parse_math=False)

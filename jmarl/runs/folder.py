@@ -16,6 +16,7 @@ import filelock
 import yaml
 
 from jmarl.errors import UsageError, require
+from jmarl.files import replace_text
 from jmarl.imports import is_file
 from jmarl.runs.job import Job
 from jmarl.runs.resolve import make_job
@@ -77,7 +78,7 @@ class RunFolder:
             shutil.copyfile(job.algo, self.code)
         versions = job.versions | {name: version(name) for name in LIBRARIES}
         config = {"format": FORMAT, **job.as_config(), "versions": versions}
-        _replace(self.config, yaml.safe_dump(config, sort_keys=False))
+        replace_text(self.config, yaml.safe_dump(config, sort_keys=False))
 
     def read_job(self, env: Any = None) -> Job:
         require(self.config.is_file(), f"{self.path} holds no run: it has no config.yaml.")
@@ -118,14 +119,7 @@ class RunFolder:
         written = (Path(file).stem for file in RECORDS if (self.path / file).exists())
         for name, count in {"metrics": rows, **dict.fromkeys(written, 0), **records}.items():
             kept = "".join(json.dumps(row) + "\n" for row in self.read_log(count, name))
-            _replace(self.path / f"{name}.jsonl", kept)
+            replace_text(self.path / f"{name}.jsonl", kept)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        _replace(self.summary, json.dumps(summary, allow_nan=False) + "\n")
-
-
-def _replace(path: Path, text: str) -> None:
-    """Write all of `text` or, if killed, none of it."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+        replace_text(self.summary, json.dumps(summary, allow_nan=False) + "\n")

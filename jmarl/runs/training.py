@@ -13,6 +13,7 @@ from jmarl.loops.trainer import TrainState
 from jmarl.runs import checkpoints
 from jmarl.runs.curve import draw_curve
 from jmarl.runs.display import progress_bar
+from jmarl.runs.drift import draw_drift
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted, deferred_signals
 from jmarl.runs.program import Program
@@ -69,6 +70,8 @@ class Training:
             "eval": scores,
         } | ({"diverged": at.diverged} if at.diverged else {})
         draw_curve(self.folder.read_log(), self.title, self.job.step_name, self.folder.curve)
+        if drift := self.folder.read_log(name="drift"):
+            draw_drift(drift, self.folder.path / "drift.png")
         self.folder.write_summary(summary)
         return summary
 
@@ -165,7 +168,7 @@ class Training:
         ]
         self.folder.log(rows)
         at.log_rows, at.window = at.log_rows + len(rows), {}
-        for name in ("return", "win_rate", "action_accuracy", "action_error"):
+        for name in ("return", "win_rate", "accuracy", "action_accuracy", "action_error"):
             if (mean := known_mean(figures.get(name, figures.get(f"eval/{name}", [])))) is not None:
                 self.latest[name] = mean
 

@@ -17,7 +17,7 @@ Devices = Annotated[
     Any, Rule(lambda x: _all_are(int, x, 2), "a device number, or a list such as [0,1] or [[0,1]]")
 ]
 Rank = Annotated[int, Rule(lambda x: 0 <= x <= 1024, "between 0 and 1024")]
-GAME = {"model": "scratch", "lora_rank": 0, "precision": "float32", "lr": 1e-3, "temperature": 1.0}
+GAME = {"model": "scratch", "lora_rank": 0, "precision": "float32", "lr": 1e-2, "temperature": 1.0}
 
 
 @settings
@@ -85,7 +85,7 @@ class GroupSettings(TreeSettings):
 
 @settings
 class TextCriticSettings(TreeSettings):
-    presets: ClassVar[Presets] = {"text/game": {"prompts": 128, "critic_lr": 1e-3}}
+    presets: ClassVar[Presets] = {"text/game": {"prompts": 128, "critic_lr": 5e-3}}
 
     prompts: Size = 8
     group_size: Size = 1

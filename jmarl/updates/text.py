@@ -69,6 +69,14 @@ def negative_log_likelihood(reading: Reading) -> Array:
     return -reading.log_prob
 
 
+def dual_clip_loss(log_ratio: Array, advantage: Array, clip: ArrayLike, dual: ArrayLike) -> Array:
+    """PPO's loss for each token. Where the advantage is negative, ratios count up to `dual`."""
+    ratio = jnp.exp(jnp.minimum(log_ratio, 20))
+    clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
+    loss = -jnp.minimum(ratio * advantage, clipped * advantage)
+    return jnp.where(advantage < 0, jnp.minimum(loss, -dual * advantage), loss)  # type: ignore[operator]
+
+
 def value_loss(value: Array, target: Array, old: Array, clip: ArrayLike | None = None) -> Array:
     """The squared error [sample] of [sample, output]. With `clip`, PPO's pessimistic one."""
     error = (value - target) ** 2

@@ -44,6 +44,10 @@ class Problems:
         require(len(self.items), "The task has no items to train on.")
 
     @property
+    def agents(self) -> int:
+        return 1
+
+    @property
     def version(self) -> str:
         both = [list(self.items), list(self.held_out)]
         return f"{zlib.crc32(json.dumps(both, default=lambda x: type(x).__name__).encode()):08x}"
@@ -109,6 +113,10 @@ class TextTask(Problems):
             f"The task's {maker} gave {prompts!r:.200}, not a text for each of {self.agents} agents.",
         )
         return tuple(prompts)
+
+
+def require_kind(task: Problems, kind: type) -> None:
+    require(isinstance(task, kind), "algo=memory_grpo and env=text/memory go only with each other.")
 
 
 def _called(name: str, function: Any, argument: Any) -> Any:

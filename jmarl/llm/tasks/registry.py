@@ -16,6 +16,7 @@ MAKERS = {
     "text/coding": "coding.coding",
     "text/str_build": "str_build.str_build",
     "text/house_build": "house_build.house_build",
+    "text/memory": "streams.memory",
     "text/game": "game.game",
 }
 PATH_OPTIONS = ("data", "eval_data", "expert")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -34,7 +35,7 @@ def actor_critic(
     A `q` critic gives V at the end of the prompt and Q at the end of the completion, and the
     advantage is Q − V. The error of Q, in its place, would vanish as the critic learned.
     """
-    tree.require_small_tree(s, task)
+    tree.require_playable(s, task)
     agents = range(task.agents)
     served = np.array_split(agents, len(views or agents))  # the agents of each critic
 
@@ -62,8 +63,8 @@ def actor_critic(
         every = range(len(critics))
         seen = [[x for turn in turns for x in seen_by(i, critics[i], turn)] for i in every]
         with step.tally.stage("critic"):
-            each = on_own_devices(lambda i: critics[i].values(seen[i]), every, critics)
-        old = np.concatenate(each, -1).swapaxes(0, 1)  # [attempt, V or Q, agent]
+            each = on_own_devices(lambda i: critics[i].scores(seen[i], _values), every, critics)
+        old = np.concatenate(each, -1)  # [attempt, V or Q, agent]
         parts = np.split(old, np.cumsum([len(turn.attempts) for turn in turns])[:-1])
         values = [x.reshape(*t.child.shape, 2, -1) for x, t in zip(parts, turns, strict=True)]
 
@@ -107,6 +108,10 @@ def actor_critic(
         roles |= helper_roles(names, list(roles.values()), "critic", s, outputs=len(served[0]))
     roles |= reference_roles(s, task.agents) if s.kl_weight else {}
     return TextTrainer(roles, iterate, partial(tree.score_greedily, task))
+
+
+def _values(reading: Reading) -> Array:
+    return jnp.stack([reading.value, reading.action_value], 1)
 
 
 def labelled(texts: Sequence[str]) -> str:

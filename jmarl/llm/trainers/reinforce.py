@@ -30,7 +30,7 @@ def reinforce(
     With `greedy_baseline`, a return is counted from that of greedy play at its node.
     """
     require(s.group_size >= least_group, f"algo.group_size must be at least {least_group}.")
-    tree.require_small_tree(s, task)
+    tree.require_playable(s, task)
 
     def returns_of(turns: list[tree.Turn], step: Step) -> list[np.ndarray]:
         return tree.returns_of(turns, tree.learning_rewards(turns, s, step), s.gamma)

@@ -10,7 +10,7 @@ from jmarl.errors import require
 from jmarl.llm.answering import Answers, answer, on_own_devices, sampling_of
 from jmarl.llm.packing import Sample
 from jmarl.llm.step import Step, Tally
-from jmarl.llm.tasks.base import Attempt, Item, TextTask
+from jmarl.llm.tasks.base import Attempt, Item, TextTask, require_kind
 from jmarl.llm.team import Team
 from jmarl.settings.language import TreeSettings
 from jmarl.updates.groups import token_kl
@@ -54,7 +54,8 @@ def joint_actions(samples: int, agents: int, joint: str) -> np.ndarray:
     return np.array(list(itertools.product(range(samples), repeat=agents)))
 
 
-def require_small_tree(s: TreeSettings, task: TextTask) -> None:
+def require_playable(s: TreeSettings, task: TextTask) -> None:
+    require_kind(task, TextTask)
     branches = s.group_size ** (1 if s.joint == "aligned" else task.agents)
     require(
         s.prompts * branches**task.turns <= MOST_ATTEMPTS,
@@ -164,12 +165,4 @@ def report(turns: list[Turn], tally: Tally) -> None:
         for attempt in turn.attempts:
             for name, value in attempt.score.figures.items() if attempt.score else ():
                 tally.add(name, value)
-    path, attempt = [], turns[-1].attempts[0]
-    while attempt:
-        assert attempt.score
-        reward = np.asarray(attempt.score.reward, float).tolist()
-        path.append(
-            {"prompts": attempt.prompts, "completions": attempt.completions, "reward": reward}
-        )
-        attempt = attempt.earlier  # type: ignore[assignment]
-    tally.records["transcripts"].append({"turns": path[::-1]})
+    tally.transcribe(turns[-1].attempts[0])

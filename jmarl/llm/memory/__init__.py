@@ -1,0 +1,1 @@
+"""An agent that keeps a memory of a stream of text, through tool calls."""

@@ -1,0 +1,128 @@
+"""The frozen reader that answers from a memory, and the judge of calls and answers."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from jmarl.errors import require
+from jmarl.llm.memory.store import CORE, KINDS, Memory, bm25_ranking, sentences_of, words_of
+from jmarl.llm.memory.tools import DELETE, Call
+from jmarl.llm.responders import greedy
+from jmarl.llm.roles import Role, helper_roles
+from jmarl.llm.tasks.streams import Question
+from jmarl.llm.team import Team
+from jmarl.settings.memory import MemorySettings
+
+LOOKUP = "lookup"
+FREE_WORDS = 10  # an answer may be this much longer than the right one, at no cost
+FITTING = {
+    CORE: "a real summary, and no placeholder",
+    KINDS[0]: "a fact",
+    KINDS[1]: "an event, together with its time",
+}
+TIME = r"\d|yesterday|today|tomorrow|(mon|tues|wednes|thurs|fri|satur|sun)day|morning|evening|night"
+
+
+class Frozen:
+    """The reader or the judge: a network of the team, a model at an endpoint, or neither."""
+
+    def __init__(self, name: str, s: MemorySettings, agent: Role) -> None:
+        model, url = getattr(s, f"{name}_model"), getattr(s, f"{name}_url")
+        require(model or not url, f"algo.{name}_url needs algo.{name}_model, a model's name.")
+        self.name, self.limit, self.endpoint, self.roles = name, s.answer_tokens, None, {}
+        if url:
+            from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
+
+            self.endpoint = Endpoint(model, url, s.answer_tokens)
+        elif model != LOOKUP and (model or name == "reader"):
+            self.roles = helper_roles([name], [agent], name, s, owns="nothing", lr=None)
+
+    def __bool__(self) -> bool:
+        return bool(self.endpoint or self.roles)
+
+    def ask(self, team: Team, prompts: Sequence[str]) -> list[str]:
+        """Greedily, so each distinct prompt is asked once."""
+        distinct = list(dict.fromkeys(prompts))
+        if self.endpoint:
+            answers = self.endpoint(distinct)
+        else:
+            answers = greedy(team.networks[self.name], distinct, self.limit)
+        by_prompt = dict(zip(distinct, answers, strict=True))
+        return [by_prompt[prompt] for prompt in prompts]
+
+    def agrees(self, team: Team, questions: Sequence[str]) -> list[bool]:
+        replies = self.ask(team, [f"{question}\nAnswer yes or no." for question in questions])
+        return [words_of(reply)[:1] == ["yes"] for reply in replies]
+
+
+def retrieve(memory: Memory, questions: Sequence[str], s: MemorySettings) -> list[list[str]]:
+    """For each question the core, and BM25's best entries of each list, oldest first."""
+    notes = [[memory.core] * bool(memory.core) for _ in questions]
+    for entries in memory.lists.values():
+        texts = list(entries.texts.values())
+        for own, ranking in zip(notes, bm25_ranking(texts, questions, s.retrieved), strict=True):
+            room = s.reader_characters // len(KINDS)
+            own += [
+                texts[i] for i in sorted(i for i in ranking if (room := room - len(texts[i])) >= 0)
+            ]
+    return notes
+
+
+def read(reader: Frozen, team: Team, asked: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+    """The answer to each question, from its notes alone."""
+    if not reader:
+        return [_best_sentence(question, notes) for question, notes in asked]
+    request = "Later notes replace earlier ones. Answer from the notes, in a few words."
+    listed = ("".join(f"- {' '.join(note.split())}\n" for note in notes) for _, notes in asked)
+    prompts = [f"Notes:\n{own}\n{request}\n{q}" for own, (q, _) in zip(listed, asked, strict=True)]
+    return reader.ask(team, prompts)
+
+
+def grades(judge: Frozen, team: Team, answered: Sequence[tuple[Question, str]]) -> list[float]:
+    judged = [
+        f"Question: {q['question']}\nRight answer: {q['answers'][0]}\nGiven answer: {answer}\n"
+        "Does the given answer agree with the right one?"
+        for q, answer in answered
+        if q["scoring"] == "judge"
+    ]
+    verdicts = iter(judge.agrees(team, judged) if judged else ())
+    return [float(next(verdicts)) if q["scoring"] == "judge" else grade(q, a) for q, a in answered]
+
+
+def grade(question: Question, answer: str) -> float:
+    """By whole words, in any letter case. Listing many guesses does not pay."""
+    said, rights = words_of(answer), [words_of(right) for right in question["answers"]]
+
+    def mentions(words: list[str]) -> bool:
+        return f" {' '.join(words)} " in f" {' '.join(said)} "
+
+    if question["scoring"] == "label":
+        return float(said in rights or said[:1] == ["label"] and said[1:] in rights)  # noqa: RUF021
+    if question["scoring"] == "keywords":
+        return sum(map(mentions, rights)) / len(rights)
+    if any(mentions(words_of(rival)) for rival in question["rivals"]):
+        return 0.0
+    shares = ((len(right) + FREE_WORDS) / max(1, len(said)) for right in rights if mentions(right))
+    return min(1.0, max(shares, default=0.0))
+
+
+def fitting(judge: Frozen, team: Team, calls: Sequence[Call]) -> list[bool]:
+    """Whether each call suits its kind of memory. A delete that succeeds does."""
+    writes = [call for call in calls if call.succeeded and call.tool != DELETE]
+    verdicts: Any = map(_fits_by_rule, writes)
+    if judge:
+        verdicts = iter(
+            judge.agrees(team, [f"{c.content}\n\nIs this {FITTING[c.kind]}?" for c in writes])
+        )
+    return [call.succeeded and (call.tool == DELETE or next(verdicts)) for call in calls]
+
+
+def _fits_by_rule(call: Call) -> bool:
+    timed = call.kind != KINDS[1] or re.search(TIME, call.content.lower())
+    return len(words_of(call.content)) >= 3 and bool(timed)
+
+
+def _best_sentence(question: str, notes: Sequence[str]) -> str:
+    wanted = set(words_of(question))
+    latest_first = [sentence for note in notes for sentence in sentences_of(note)][::-1]
+    return max(latest_first, key=lambda each: len(wanted & set(words_of(each))), default="")
