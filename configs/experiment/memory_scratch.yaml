@@ -1,6 +1,6 @@
 # @package _global_
 # A memory agent that needs no download: a small random model, and a reader without a model.
-steps: 600
+steps: 280
 env:
   name: text/memory
 algo:
@@ -12,8 +12,9 @@ algo:
   instructions: false
   shown_latest: 0
   shown_related: 1
+  prompts: 16
   max_new_tokens: 32
   microbatch_tokens: 256
-  warm_steps: 500
+  warm_steps: 200
   warm_lr: 3e-3
-  lr: 1e-4
+  lr: 1e-3

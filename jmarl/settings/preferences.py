@@ -15,7 +15,7 @@ class PairSettings(LanguageSettings):
     """A round collects pairs and then trains on them. An offline run is one round."""
 
     presets: ClassVar[Presets] = {
-        "text/game": {"candidates": 128, "pairs": 64, "pair_selection": "random"}
+        "text/game": {"candidates": 256, "pairs": 128, "pair_selection": "random"}
     }
 
     pair_prompts: Size = 64  # items per round, at most
@@ -29,7 +29,7 @@ class PairSettings(LanguageSettings):
 class OnlinePairSettings(PairSettings):
     """The policy's responses meet a comparator's, index by index."""
 
-    presets: ClassVar[Presets] = {"text/game": {"candidates": 64}}
+    presets: ClassVar[Presets] = {"text/game": {"candidates": 128}}
 
     round_steps: Size = 10  # iterations per round
     pair_prompts: Size = 20
@@ -63,7 +63,7 @@ class DPOSettings(PairSettings):
 @settings
 class RewardModelSettings(PairSettings):
     presets: ClassVar[Presets] = {
-        "text/game": {"reward_lr": 3e-3, "reward_epochs": 12, "reward_batch": 64}
+        "text/game": {"reward_lr": 3e-3, "reward_epochs": 4, "reward_batch": 16}
     }
 
     reward_model: Models | None = None  # None: the first agent's

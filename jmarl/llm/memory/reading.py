@@ -1,8 +1,11 @@
 """The frozen reader that answers from a memory, and the judge of calls and answers."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from jmarl.errors import require
 from jmarl.llm.memory.store import CORE, KINDS, Memory, bm25_ranking, sentences_of, words_of
@@ -61,10 +64,8 @@ def retrieve(memory: Memory, questions: Sequence[str], s: MemorySettings) -> lis
     for entries in memory.lists.values():
         texts = list(entries.texts.values())
         for own, ranking in zip(notes, bm25_ranking(texts, questions, s.retrieved), strict=True):
-            room = s.reader_characters // len(KINDS)
-            own += [
-                texts[i] for i in sorted(i for i in ranking if (room := room - len(texts[i])) >= 0)
-            ]
+            fits = np.cumsum([len(texts[i]) for i in ranking]) <= s.reader_characters / len(KINDS)
+            own += [texts[i] for i in sorted(itertools.compress(ranking, fits))]
     return notes
 
 

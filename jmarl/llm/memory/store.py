@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import math
 import os
 import re
@@ -29,6 +30,7 @@ def bm25_ranking(texts: Sequence[str], queries: Sequence[str], count: int) -> li
     """For each query the best `count` texts that share a word with it; in a tie, the later."""
     import bm25s  # slow to import
 
+    logging.getLogger("bm25s").setLevel(logging.WARNING)  # it sets itself to DEBUG
     corpus = [words_of(text) for text in texts]
     if not any(corpus):
         return [[] for _ in queries]

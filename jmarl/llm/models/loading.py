@@ -51,8 +51,8 @@ class LanguageModel:
             require(prompt, f"A prompt for {reader} is empty.")
             require(
                 len(prompt) + room <= self.context,
-                f"A prompt of {len(prompt):,} tokens and up to {room:,} new ones exceed the context "
-                f"of {reader}, {self.context:,} tokens. It begins {text[:60]!r}.",
+                f"A prompt of {len(prompt):,} tokens and up to {room:,} new ones exceed the "
+                f"context of {reader}, {self.context:,} tokens. It begins {text[:60]!r}.",
             )
 
     @property

@@ -110,7 +110,7 @@ class TextTask(Problems):
         listed = isinstance(prompts, list | tuple) and len(prompts) == self.agents
         require(
             listed and all(isinstance(prompt, str) for prompt in prompts),
-            f"The task's {maker} gave {prompts!r:.200}, not a text for each of {self.agents} agents.",
+            f"The task's {maker} gave {prompts!r:.200}, not {self.agents} texts, one per agent.",
         )
         return tuple(prompts)
 

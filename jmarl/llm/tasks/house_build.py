@@ -108,8 +108,8 @@ def _request(agent: int, item: Item) -> str:
     legend = ", ".join(f"{mark} is {material}" for mark, material in item["legend"].items())
     stock = _budget(_blueprint(item))
     return (
-        f"You are builder {agent + 1} of {AGENTS} in Minecraft. Each layer lists its rows from z=0, "
-        f"and each row its cells from x=0. {legend}, and a dot is air.\n{layers}\n"
+        f"You are builder {agent + 1} of {AGENTS} in Minecraft. Each layer lists its rows from "
+        f"z=0, and each row its cells from x=0. {legend}, and a dot is air.\n{layers}\n"
         f"You have {', '.join(f'{count} {name}' for name, count in stock.items())}. "
         f"{SPIDERS} spiders attack unless a builder says /kill. "
         f"Answer with up to {MOST_COMMANDS} commands, one per line, such as:\n"

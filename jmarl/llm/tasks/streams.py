@@ -14,9 +14,9 @@ from jmarl.llm.tasks.tables import Row, load_items
 
 Scoring = Literal["mention", "label", "keywords", "judge"]
 SCORINGS: dict[str, Scoring] = {  # by a pattern of `data_source`
-    "booksum": "keywords",
+    "booksum|infbench_sum": "keywords",
     "lme|longmemeval": "judge",
-    "icl|ttl|trec|nlu|pubmed|banking|clinic": "label",
+    "icl|ttl|pubmed": "label",
 }
 NAMES = "Ada Ben Cleo Dev Eva Finn Gus Hana Ivo Jade Kai Lena Max Nora Omar Pia"
 VALUES = {
@@ -66,7 +66,8 @@ def memory(
     require(0 <= held_out < 1, f"env.held_out must be at least 0 and below 1, not {held_out}.")
     require(
         min(streams, chunks, sentences) >= 1 and streams * chunks * sentences <= MOST_SENTENCES,
-        f"env.streams, chunks and sentences must be at least 1, and their product at most {MOST_SENTENCES:,}.",
+        f"env.streams, chunks and sentences must be at least 1, "
+        f"and their product at most {MOST_SENTENCES:,}.",
     )
     made = [fact_stream(np.random.default_rng(seed), chunks, sentences) for seed in range(streams)]
     text = " ".join(
@@ -114,6 +115,8 @@ def _parse(row: Row) -> Stream:
         listed = given if isinstance(given, list) else [given]
         answers = [str(x) for x in listed if isinstance(x, str | int | float) and words_of(str(x))]
         pair.require(answers, "the answer has no words")
+        if scoring == "label":
+            pair.cells["question"] = pair.text("question") + "\nAnswer with the label alone."
         questions.append(
             Question(question=pair.text("question"), answers=answers, scoring=scoring, rivals=[])
         )
