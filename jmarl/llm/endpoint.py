@@ -81,5 +81,6 @@ class Endpoint:
                 TypeError,
                 AttributeError,
             ) as error:
-                cause = str(error).replace(key, "[key]") if key else str(error)
+                cause = f"{error} {getattr(error, 'body', None) or ''}".strip()
+        cause = cause.replace(key, "[key]") if key else cause
         raise UsageError(f"{self.model} at {self.url} failed: {cause[:300]}")

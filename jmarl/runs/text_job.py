@@ -3,11 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from jmarl.envs import EnvSpec
 from jmarl.errors import UsageError, require
+from jmarl.imports import is_file
 from jmarl.llm.shelf import Shelf
 from jmarl.llm.tasks.base import Problems
 from jmarl.llm.tasks.registry import anchored, make_task, task_options
@@ -70,10 +71,11 @@ def make_text_job(
     require(name, "Name a text task, as in env=text/tldr. See `jmarl list`.")
     require(isinstance(task, Problems | None), f"Language models need a text task, not {name}.")
     if task is None:
-        name, options = anchored(name), task_options(name, **options)
+        name, options = anchored(name) if is_file(name) else name, task_options(name, **options)
         task = make_task(name, **options)
+    place = partial(anchored, inside="config.json")
     paths = {
-        key: tuple(map(anchored, value)) if isinstance(value, tuple) else anchored(value)
+        key: tuple(map(place, value)) if isinstance(value, tuple) else place(value)
         for key, value in vars(s).items()
         if key.endswith("model") or key == "pairs_file"
     }

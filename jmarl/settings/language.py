@@ -69,6 +69,9 @@ class TreeSettings(LanguageSettings):
     group_size: Size = 8  # completions per agent at each node
     joint: Literal["aligned", "cross"] = "aligned"  # join equal indices, or every combination
     gamma: Fraction = 1.0  # per turn
+    # What `kl_weight` subtracts from the reward. k3, CoMLRL's, is eᵈ − d − 1. Used as a reward, its
+    # gradient is that of KL(π ‖ reference) − KL(reference ‖ π), which hardly pulls back.
+    kl_penalty: Literal["log_ratio", "k3"] = "log_ratio"
     # For learning only, in this order; reported rewards are the task's.
     reward_scale: Positive = 1.0
     reward_shift: float = 0.0

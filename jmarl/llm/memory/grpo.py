@@ -15,6 +15,7 @@ from jmarl.llm.step import Step
 from jmarl.llm.tasks.base import require_kind
 from jmarl.llm.tasks.streams import Stream, StreamTask
 from jmarl.llm.team import Team, TextTrainer
+from jmarl.llm.trainers.tree import MOST_ATTEMPTS
 from jmarl.settings.memory import MemorySettings
 from jmarl.updates.text import Loss, negative_log_likelihood
 from jmarl.updates.tokens import Sampling
@@ -29,6 +30,10 @@ def memory_grpo(
     """
     require_kind(task, StreamTask)
     require(s.group_size >= 2, "algo.group_size must be at least 2.")
+    require(
+        s.prompts * s.group_size <= MOST_ATTEMPTS,
+        f"algo.prompts × algo.group_size must be at most {MOST_ATTEMPTS:,}.",
+    )
     keeper, streams = Keeper(s), (*task.items, *task.held_out)
     require(
         keeper.judge or all(q["scoring"] != "judge" for x in streams for q in x["questions"]),

@@ -36,8 +36,12 @@ def bm25_ranking(texts: Sequence[str], queries: Sequence[str], count: int) -> li
         return [[] for _ in queries]
     index = bm25s.BM25()
     index.index(corpus, show_progress=False)
-    scores = (index.get_scores(words_of(query) or [""]) for query in queries)
-    return [[i for i in own.argsort(stable=True)[::-1][:count] if own[i] > 0] for own in scores]
+
+    def ranking(words: list[str]) -> list[int]:
+        scores = index.get_scores(words)
+        return [i for i in scores.argsort(stable=True)[::-1][:count] if scores[i] > 0]
+
+    return [ranking(words) if words else [] for words in map(words_of, queries)]
 
 
 class Entries:

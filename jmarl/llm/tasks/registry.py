@@ -9,7 +9,6 @@ from jmarl.errors import require, unknown
 from jmarl.imports import defined_in, is_file
 from jmarl.llm.tasks.base import Problems
 
-PREFIX = "text/"
 MAKERS = {
     "text/tldr": "writing.tldr",
     "text/arxiv": "writing.arxiv",
@@ -19,7 +18,7 @@ MAKERS = {
     "text/memory": "streams.memory",
     "text/game": "game.game",
 }
-PATH_OPTIONS = ("data", "eval_data", "expert")
+PATH_OPTIONS = {"data": "", "eval_data": "", "expert": "config.json"}
 
 
 def make_task(name: str, /, **options: Any) -> Any:
@@ -33,14 +32,21 @@ def task_options(name: str, /, **options: Any) -> dict[str, Any]:
     if is_file(name):
         require(not options, f"{name} is a task file, which takes no options.")
         return options
-    options |= {key: anchored(options[key]) for key in PATH_OPTIONS if key in options}
+    options |= {
+        k: anchored(options[k], inside) for k, inside in PATH_OPTIONS.items() if k in options
+    }
     return with_defaults(name, _maker(name), options)
 
 
-def anchored(name: Any) -> Any:
-    """A path that exists, as one that works from any folder. A hub name stays as it is."""
-    path = Path(name).expanduser() if name and isinstance(name, str | Path) else None
-    return str(path.absolute()) if path and (path.exists() or isinstance(name, Path)) else name
+def anchored(name: Any, inside: str = "") -> Any:
+    """A file, or a folder that holds `inside`, as a path that works from any folder.
+
+    Any other name, such as one on the hub, stays as it is.
+    """
+    if not (name and isinstance(name, str | Path)):
+        return name
+    path = Path(name).expanduser()
+    return str(path.absolute() if path.is_file() or (path / inside).exists() else name)
 
 
 def _maker(name: str) -> Any:

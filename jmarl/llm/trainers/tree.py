@@ -145,8 +145,11 @@ def kl_penalties(team: Team, turn: Turn, s: TreeSettings, tally: Tally) -> np.nd
     def distances(agent: int) -> np.ndarray:
         samples = turn.samples(agent)
         there = references[agent].token_log_probs(samples, sampling_of(s))
-        kl = [token_kl(here.log_prob, own).sum() for here, own in zip(samples, there, strict=True)]
+        both = [(here.log_prob, own) for here, own in zip(samples, there, strict=True)]
+        kl = [token_kl(*pair).sum() for pair in both]
         tally.add("kl", kl)
+        if s.kl_penalty == "log_ratio":
+            kl = [(here - there).sum() for here, there in both]
         return np.reshape(kl, (len(turn.nodes), -1))[:, turn.choice[:, agent]]
 
     with tally.stage("reference"):
