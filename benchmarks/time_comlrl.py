@@ -34,7 +34,7 @@ def trainer(work: Workload, name: str, precision: str, tokenizer: Any) -> Any:
     from comlrl.trainers import preference, reinforce
     from datasets import Dataset
 
-    shared = {"num_train_epochs": 1, "num_turns": 1, "eval_interval": 0, **SAMPLING}
+    shared: dict[str, Any] = {"num_train_epochs": 1, "num_turns": 1, "eval_interval": 0, **SAMPLING}
     shared |= {"max_new_tokens": 2, "agent_devices": DEVICE}
     if work.kind == "magrpo":
         make, config = reinforce.MAGRPOTrainer, reinforce.MAGRPOConfig

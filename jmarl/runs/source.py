@@ -119,9 +119,10 @@ class Source:
         assert self.run
         summary = RunFolder(self.run).summary
         require(summary.exists(), f"{self.run} has not finished. Run `jmarl resume {self.run}`.")
-        score = (json.loads(summary.read_bytes())["eval"] or evaluate(self.run, env=self.job.env))[
-            self.metric
-        ][self.index]
+        scores: Any = json.loads(summary.read_bytes())["eval"] or evaluate(
+            self.run, env=self.job.env
+        )
+        score = scores[self.metric][self.index]
         require(score is not None, f"Seed {self.seed} of {self.run} diverged. Choose another.")
         return score
 

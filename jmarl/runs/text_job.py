@@ -74,7 +74,7 @@ def make_text_job(
         name, options = anchored(name) if is_file(name) else name, task_options(name, **options)
         task = make_task(name, **options)
     place = partial(anchored, inside="config.json")
-    paths = {
+    paths: dict[str, Any] = {
         key: tuple(map(place, value)) if isinstance(value, tuple) else place(value)
         for key, value in vars(s).items()
         if key.endswith("model") or key == "pairs_file"

@@ -7,6 +7,7 @@ from jmarl.settings.schema import Count, Fraction, Positive, Rate, Rule, Size, s
 from jmarl.settings.shared import Presets
 
 Candidates = Annotated[int, Rule(lambda x: 2 <= x <= 1024, "between 2 and 1024")]
+Selection = Literal["comparator_reward", "reward_gap", "random", "all"]  # the first, then by gap
 Lag = Annotated[int, Rule(lambda x: 1 <= x <= 64, "between 1 and 64")]
 
 
@@ -35,9 +36,7 @@ class OnlinePairSettings(PairSettings):
     pair_prompts: Size = 20
     candidates: Candidates = 8  # from each side
     pairs: Size = 4
-    pair_selection: Literal["comparator_reward", "reward_gap", "random", "all"] = (  # type: ignore[assignment]
-        "comparator_reward"  # and then by the gap
-    )
+    pair_selection: Selection = "comparator_reward"  # type: ignore[assignment]
     replay: Literal["current", "nearest_k", "all_history", "lambda_decay"] = "current"
     replay_rounds: Size = 3  # the k of nearest_k
     replay_decay: Rate = 0.8  # a round's weight is this to the power of its age

@@ -12,4 +12,4 @@ def bradley_terry_loss(margin: Array) -> Array:
 
 def joint_dpo_loss(margin: Array, reference: Array, beta: ArrayLike) -> Array:
     """From margins of log π [pair, agent]. The team's log π is the sum of its agents'."""
-    return bradley_terry_loss(beta * (margin - reference).sum(-1))
+    return bradley_terry_loss((margin - reference).sum(-1) * beta)

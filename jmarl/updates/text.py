@@ -55,9 +55,10 @@ def read(module: Any, variables: Any, rows: Rows, sampling: Sampling) -> Reading
     visible = related & (order <= order[:, None])
     features = module.apply(variables, rows.tokens, rows.positions, visible)
     features = features.reshape(-1, features.shape[-1])
+    unembedding = module.apply(variables, method="unembedding")
+    precision = getattr(module, "precision", "float32")
     log_prob = token_log_probs(
-        *(features[rows.source], module.apply(variables, method="unembedding")),
-        *(rows.target, rows.owner >= 0, sampling, getattr(module, "precision", "float32")),
+        features[rows.source], unembedding, rows.target, rows.owner >= 0, sampling, precision
     )
     head = variables.get("value", {}).get("head", jnp.zeros((2, features.shape[1] + 1, 0)))
     values = jnp.einsum("sew,ewo->eso", features[rows.ends], head[:, :-1]) + head[:, -1:]

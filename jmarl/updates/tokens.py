@@ -115,7 +115,7 @@ def _lowest_kept(logits: Array, sampling: Sampling) -> Array:
         flat = logits.reshape(-1, logits.shape[-1])
         best = jax.lax.top_k(flat, min(sampling.top_k, flat.shape[1]))[0]
         logits = best.reshape(*logits.shape[:-1], -1)
-    if sampling.top_p is None:
+    if (top_p := sampling.top_p) is None:
         return logits.min(-1, keepdims=True)
     probability = jax.nn.softmax(logits)
 
@@ -125,7 +125,7 @@ def _lowest_kept(logits: Array, sampling: Sampling) -> Array:
         higher = bits | (1 << (29 - index))
         above = probability >= jax.lax.bitcast_convert_type(higher, jnp.float32)
         mass = jnp.where(above, probability, 0).sum(-1, keepdims=True)
-        return jnp.where(mass >= sampling.top_p, higher, bits)
+        return jnp.where(mass >= top_p, higher, bits)
 
     bits = jax.lax.fori_loop(0, 30, refine, jnp.zeros((*logits.shape[:-1], 1), jnp.int32))
     kept = probability >= jax.lax.bitcast_convert_type(bits, jnp.float32)

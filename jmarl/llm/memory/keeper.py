@@ -66,7 +66,7 @@ class Keeper:
     ) -> np.ndarray:
         """[stream]: the mean grade of the reader's answers."""
         questions = [question for stream in streams for question in stream["questions"]]
-        asked = []
+        asked: list[tuple[str, list[str]]] = []
         for stream, memory in zip(streams, memories, strict=True):
             texts = [question["question"] for question in stream["questions"]]
             asked += zip(texts, reading.retrieve(memory, texts, self.s), strict=True)

@@ -103,7 +103,7 @@ class Decoder(nn.Module):
             write = partial(jax.lax.dynamic_update_slice, start_indices=(index, 0, 0, slot, 0))
             cache = jax.tree.map(write, cache, new)
             memory = from_bits(jax.tree.map(lambda part: part[index], cache))
-        x += linear("out", attend(q, *memory, visible))
+        x += linear("out", attend(q, memory[0], memory[1], visible))
         gate, up = jnp.split(linear("gate_up", self._norm(x, w["mlp_norm"])), 2, axis=-1)
         return (x + linear("down", nn.silu(gate) * up), cache), None
 

@@ -69,7 +69,7 @@ def _tokenizer(words: tuple[str, ...]) -> dict[str, Any]:
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     added = {"added_tokens": [{"id": vocab[END], "content": END, "special": True, **flags}]}
     if words:
-        model = {"type": "WordLevel", "vocab": vocab, "unk_token": UNKNOWN}
+        model: Any = {"type": "WordLevel", "vocab": vocab, "unk_token": UNKNOWN}
         return {"version": "1.0", **added, "model": model, "pre_tokenizer": {"type": "Whitespace"}}
     model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
     return {"version": "1.0", **added, "model": model, "decoder": {"type": "ByteFallback"}}

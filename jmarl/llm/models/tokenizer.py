@@ -63,7 +63,7 @@ class Tokenizer:
             for key, value in fields.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        stops = []
+        stops: list[Any] = []
         for name in ("config.json", "generation_config.json"):
             ids = read_json(folder / name).get("eos_token_id")
             stops += ids if isinstance(ids, list) else [ids]

@@ -74,7 +74,7 @@ class Weights:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[dict[str, Any]]:
         """The open file of each tensor."""
-        holders = {}
+        holders: dict[str, Any] = {}
         with contextlib.ExitStack() as stack:
             for path in self.files:
                 require(path.is_file(), f"{self.folder} has no weights: {path.name} is missing.")

@@ -106,7 +106,9 @@ def fact_stream(rng: np.random.Generator, chunks: int, sentences: int = 1) -> St
 def _parse(row: Row) -> Stream:
     source, chunks = row.text("data_source").lower(), row.nested("chunks", list)
     row.require(all(isinstance(x, str) and x.strip() for x in chunks), "every chunk must be a text")
-    scoring = next((kind for key, kind in SCORINGS.items() if re.search(key, source)), "mention")
+    scoring: Any = next(
+        (kind for key, kind in SCORINGS.items() if re.search(key, source)), "mention"
+    )
     questions = []
     for number, cells in enumerate(row.nested("questions_and_answers", list), 1):
         pair = Row(f"{row.place}, question {number}", cells)
