@@ -16,7 +16,8 @@ FEW_ROWS = 64
 def project(x: Array, matrix: Array, precision: str) -> Array:
     """[..., in] through a large `matrix` [out, in] -> float32 [..., out]."""
     rows = x.reshape(-1, x.shape[-1])
-    product = partial(bfloat16_matmul, axis=1) if precision == "bfloat16" else jnp.inner
+    exact: Any = partial(jnp.inner, precision="highest")  # a GPU would otherwise round to TF32
+    product = partial(bfloat16_matmul, axis=1) if precision == "bfloat16" else exact
     if len(rows) <= FEW_ROWS:
         # A CPU repacks the right operand in every call, so that should be the small one.
         y = jax.lax.optimization_barrier(product(matrix, rows)).T

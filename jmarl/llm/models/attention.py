@@ -72,4 +72,5 @@ def _scores(q: Array, keys: Array, visible: Array) -> Array:
 
 
 def _product(axes: str, left: Array, right: Array) -> Array:
-    return jnp.einsum(axes, left.astype(right.dtype), right, preferred_element_type=jnp.float32)
+    left, exact = left.astype(right.dtype), "highest" if right.dtype == jnp.float32 else None
+    return jnp.einsum(axes, left, right, precision=exact, preferred_element_type=jnp.float32)

@@ -50,7 +50,8 @@ class Problems:
     @property
     def version(self) -> str:
         both = [list(self.items), list(self.held_out)]
-        return f"{zlib.crc32(json.dumps(both, default=lambda x: type(x).__name__).encode()):08x}"
+        text = json.dumps(both, skipkeys=True, default=lambda x: type(x).__name__)
+        return f"{zlib.crc32(text.encode()):08x}"
 
     def first_prompts(self) -> list[list[str]]:
         """[agent][item]: those that are known before any sampling."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 

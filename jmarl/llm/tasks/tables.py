@@ -32,7 +32,7 @@ class Row:
     def cell(self, *names: str) -> Any:
         """The first of these columns that exists."""
         found = [name for name in names if name in self.cells]
-        self.require(found, f"no column {' or '.join(names)}; it has {', '.join(self.cells)}")
+        self.require(found, f"no column {' or '.join(names)}; it has {list(self.cells)}")
         return self.cells[found[0]]
 
     def text(self, *names: str) -> str:
@@ -104,7 +104,7 @@ def _csv_rows(path: Path) -> Iterator[Row]:
     header = next((line for line in io.StringIO(text) if line.strip()), "")
     separator = max(",;\t|", key=header.count)
     csv.field_size_limit(2**31 - 1)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     filled = (cells for cells in reader if "".join(cells).strip())
     try:
         names = next(filled, [])
@@ -114,7 +114,7 @@ def _csv_rows(path: Path) -> Iterator[Row]:
             place = f"{path}, line {reader.line_num}"
             require(
                 len(cells) == len(names),
-                f"{place} has {len(cells)} cells and the header {len(names)}. "
+                f"{place} has {len(cells)} cells and the header {names!r:.80} has {len(names)}. "
                 f"Put quotes around text that holds {separator!r}.",
             )
             yield Row(place, {n: cell for n, cell in zip(names, cells, strict=True) if n.strip()})
