@@ -12,6 +12,7 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 128, 512  # queries
+HIDDEN = -1e30
 
 
 def attend(q: Array, keys: Array, values: Array, visible: Array) -> Array:
@@ -40,9 +41,11 @@ def _block(q: Array, keys: Array, values: Array, visible: Array) -> Array:
 def _forward(q: Array, keys: Array, values: Array, visible: Array) -> tuple[Array, Any]:
     scores = _scores(q, keys, visible)
     peak = scores.max(-1, keepdims=True)
-    weights = jnp.exp(scores - peak)
+    # Neither `where` changes a value. They stop XLA's CPU backend from joining the whole softmax
+    # and the next products in one slow kernel.
+    weights = jnp.where(scores < HIDDEN / 2, 0, jnp.exp(scores - peak))
     total = weights.sum(-1, keepdims=True)
-    mixed = _product("rkms,rksd->rkmd", weights, values) / total
+    mixed = jnp.where(total == 0, 0, _product("rkms,rksd->rkmd", weights, values) / total)
     mixed, log_total = (checkpoint_name(x, "product") for x in (mixed, peak + jnp.log(total)))
     return mixed.reshape(q.shape), (q, keys, values, visible, mixed, log_total)
 
@@ -67,7 +70,7 @@ _block.defvjp(_forward, _backward)
 def _scores(q: Array, keys: Array, visible: Array) -> Array:
     """[row, kv head, head in group × token, slot]."""
     scores = _product("rkmd,rksd->rkms", q.reshape(*q.shape[:2], -1, q.shape[-1]), keys)
-    bias = jnp.tile(jnp.where(visible, 0, -1e30), (1, q.shape[2], 1))
+    bias = jnp.tile(jnp.where(visible, 0, HIDDEN), (1, q.shape[2], 1))
     return scores + bias[:, None]
 
 
