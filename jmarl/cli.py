@@ -3,6 +3,8 @@
   jmarl train algo=qmix env=mpe/spread [seeds=8] [steps=1e6] [out=runs/a] [algo.lr=1e-3] ...
   jmarl train experiment=NAME [overrides]
   jmarl train --multirun algo=vdn,qmix env=mpe/spread
+  jmarl sweep algo=qmix env=mpe/spread seeds=8 algo.lr=1e-3,3e-3 algo.gamma=0.9,0.99
+  jmarl plot RUN... [out=FILE.png] [metric=return] [table=markdown|csv|latex] [marl_eval=FILE.json]
   jmarl resume RUN
   jmarl eval RUN [episodes=512]
   jmarl render RUN [seed=0] [episodes=1] [out=FILE.gif]
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
     try:
-        describes_job = words[:1] == ["train"] and any("=" in word for word in words)
+        describes_job = words[0:1] in (["train"], ["sweep"]) and any("=" in word for word in words)
         if not words or (HELP & set(words) and not describes_job):
             print(__doc__)
             return 0
@@ -68,6 +70,7 @@ def _train(words: list[str]) -> int:
 
     from jmarl import overrides
 
+    words = _joined_hosts(words)
     flags = {word for word in words if word.startswith("-")}
     for flag in flags - HELP - MULTIRUN:
         raise UsageError(f"Unknown option {flag!r}. Settings take no dashes, as in seeds=2.")
@@ -110,10 +113,60 @@ def _run(config: dict[str, Any]) -> int:
 
 
 def _resume(words: list[str]) -> int:
-    run, _ = _run_and_options("resume", words, ())
+    run, options = _run_and_options("resume", _joined_hosts(words), ("devices_per_seed",))
     from jmarl.runs.api import resume
+    from jmarl.runs.folder import RunFolder
+    from jmarl.runs.sweep import resume_sweep
 
-    return _report(resume(run).summary)
+    if RunFolder(run).sweep.exists():
+        require(not options, "A sweep resumes with the devices_per_seed that it began with.")
+        return _rank(resume_sweep(run))
+    return _report(resume(run, **options).summary)
+
+
+def _sweep(words: list[str]) -> int:
+    from jmarl import overrides
+
+    if HELP & set(words):
+        return _train([*words, "--multirun"])
+    configs = overrides.compose(words, multirun=True)
+    outs = {config.pop("out", None) for config in configs}
+    require(outs != {""}, "`out` is empty. Name a folder, or leave it out.")
+    require(all(c.get("eval_episodes") != 0 for c in configs), "A sweep ranks by eval_episodes.")
+    from jmarl.runs.sweep import start_sweep
+
+    return _rank(start_sweep(configs, outs.pop()))
+
+
+def _rank(sweep: Path) -> int:
+    from jmarl.compare.report import plot
+    from jmarl.runs.folder import RunFolder
+
+    scores = json.loads(RunFolder(sweep / "0").summary.read_bytes())["eval"]
+    metric = next(name for name in ("accuracy", "return", *scores) if name in scores)
+    print(plot([sweep], sweep / "comparison.png", metric))
+    return 0
+
+
+def _plot(words: list[str]) -> int:
+    runs = [word for word in words if "=" not in word or Path(word).is_dir()]
+    known = ("out", "metric", "table", "marl_eval")
+    options = _options("plot", [word for word in words if word not in runs], known)
+    from jmarl.compare.report import plot
+
+    print(plot(runs, **options))
+    return 0
+
+
+def _joined_hosts(words: list[str]) -> list[str]:
+    """Join the other hosts if `words` name any, and return the remaining words."""
+    known = ("hosts", "host", "coordinator")
+    own = [word for word in words if "=" in word and word.partition("=")[0] in known]
+    if own:
+        from jmarl.runs import hosts
+
+        hosts.join(**_options("train", own, known))
+    return [word for word in words if word not in own]
 
 
 def _eval(words: list[str]) -> int:
@@ -212,6 +265,8 @@ def _options(command: str, words: list[str], known: Sequence[str]) -> dict[str, 
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "train": _train,
+    "sweep": _sweep,
+    "plot": _plot,
     "resume": _resume,
     "eval": _eval,
     "render": _render,

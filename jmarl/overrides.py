@@ -1,6 +1,7 @@
 """From `key=value` words to checked jobs, through Hydra."""
 
 import itertools
+import math
 import os
 import re
 import sys
@@ -19,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from jmarl.errors import UsageError, require, unknown
 
 CONFIGS = Path(str(files("jmarl.configs")))
+MOST_JOBS = 10_000
 NAMES_FILES = re.compile(r"dataset|env\.(\w*data|expert\w*)|algo\.\w*(model|_file|_url)")
 
 # Paths may hold anything that Hydra's grammar reserves, so they cross it in hexadecimal.
@@ -44,7 +46,7 @@ def to_hydra(word: str, multirun: bool = False) -> str:
         value = f"[{','.join(_as_text(path.strip()) for path in value[1:-1].split(','))}]"
     elif names_files and multirun:
         value = ",".join(map(_as_text, value.split(",")))
-    elif names_files or key in ("out", "plot"):
+    elif names_files or key in ("out", "plot", "marl_eval", "coordinator"):
         value = _as_text(value)
     elif key in ("algo.name", "env.name"):
         names = value.split(",") if multirun else [value]
@@ -55,6 +57,7 @@ def to_hydra(word: str, multirun: bool = False) -> str:
 def compose(words: Sequence[str], multirun: bool = False) -> list[dict[str, Any]]:
     """The configuration of every job that `words` describe."""
     choices = [_choices(word, multirun) for word in words]
+    require(math.prod(map(len, choices)) <= MOST_JOBS, f"That makes over {MOST_JOBS:,} jobs.")
     try:
         with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
             jobs = itertools.product(*choices)
@@ -91,7 +94,7 @@ def _choices(word: str, multirun: bool) -> list[str]:
         raise UsageError(f"Cannot read {word!r}. Quote a value with special characters.") from None
     lines = [line]
     if override.is_sweep_override():
-        require(multirun, f"{word!r} has several values. Add --multirun to run each.")
+        require(multirun, f"{word!r} has several values. Use `jmarl sweep`, or add --multirun.")
         require(override.is_discrete_sweep(), f"{word!r} must list its values.")
         lines = [f"{override.get_key_element()}={v}" for v in override.sweep_string_iterator()]
     if override.key_or_group == "experiment":

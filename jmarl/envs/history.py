@@ -74,41 +74,42 @@ class History(Env):
     def __init__(self, env: Env, target_return: float | None = None, rewards: bool = True) -> None:
         self.env, self.target_return, self.batch_axis = env, target_return, env.batch_axis
         self.spec, self.rewards = history_spec(env.spec), rewards
+        self.parallel_episodes = env.parallel_episodes
         if hasattr(env, "draw"):
             self.draw = lambda axes, state: env.draw(axes, state.inner)
 
     def initial(self, key: Array) -> HistoryState:
-        return HistoryState(self.env.initial(key), self._at_start())
+        return HistoryState(self.env.initial(key), self.at_start())
 
     def advance(
         self, key: Array, state: HistoryState, action: Array
     ) -> tuple[HistoryState, Outcome]:
         inner, outcome = self.env.advance(key, state.inner, action)
-        return HistoryState(inner, self._after(state.added, action, outcome.reward)), outcome
+        return HistoryState(inner, self.after(state.added, action, outcome.reward)), outcome
 
     def observe(self, state: HistoryState) -> Observation:
         return _extended(self.env.observe(state.inner), state.added)
 
     def initial_batch(self, key: Array, num_envs: int) -> HistoryState:
-        added = jax.vmap(self._at_start, out_axes=self.batch_axis, axis_size=num_envs)()
+        added = jax.vmap(self.at_start, out_axes=self.batch_axis, axis_size=num_envs)()
         return HistoryState(self.env.initial_batch(key, num_envs), added)
 
     def advance_batch(
         self, key: Array, states: HistoryState, actions: Array
     ) -> tuple[HistoryState, Outcome]:
         inner, outcomes = self.env.advance_batch(key, states.inner, actions)
-        after = jax.vmap(self._after, (self.batch_axis, 0, 0), self.batch_axis)
+        after = jax.vmap(self.after, (self.batch_axis, 0, 0), self.batch_axis)
         return HistoryState(inner, after(states.added, actions, outcomes.reward)), outcomes
 
     def observe_batch(self, states: HistoryState) -> Observation:
         seen = self.env.observe_batch(states.inner)
         return jax.vmap(_extended, (0, self.batch_axis))(seen, states.added)
 
-    def _at_start(self) -> Array:
+    def at_start(self) -> Array:
         added = jnp.zeros((self.spec.num_agents, self.spec.actions.width + 2)).at[:, -2].set(1)
         return added if self.target_return is None else added.at[:, -1].set(self.target_return)
 
-    def _after(self, added: Array, action: Array, reward: Array) -> Array:
+    def after(self, added: Array, action: Array, reward: Array) -> Array:
         if self.spec.cooperative:
             reward = jnp.broadcast_to(self.spec.team_reward(reward), reward.shape)
         signal = reward if self.target_return is None else added[:, -1] - reward

@@ -1,21 +1,29 @@
 """Environments by name."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from jmarl.envs import mpe, smax, toy
 from jmarl.envs.base import Env
+from jmarl.envs.conformance import check_shapes
 from jmarl.envs.options import with_defaults
 from jmarl.envs.smax.maps import scenario_named
-from jmarl.errors import unknown
+from jmarl.errors import require, unknown
+from jmarl.imports import defined_in, is_file
 
-JAXMARL_PREFIX = "jaxmarl/"
+JAXMARL_PREFIX, PETTINGZOO_PREFIX = "jaxmarl/", "pettingzoo/"
 
 
 def env_names() -> list[str]:
-    """Every native environment, then the pattern of JaxMARL's."""
-    return [*_native_envs(), f"{JAXMARL_PREFIX}<registered name>"]
+    """Every native environment, then the patterns of the others."""
+    return [
+        *_native_envs(),
+        f"{JAXMARL_PREFIX}<registered name>",
+        f"{PETTINGZOO_PREFIX}<module>",
+        "<file>.py",
+    ]
 
 
 def make_env(name: str, /, **options: Any) -> Env:
@@ -23,6 +31,13 @@ def make_env(name: str, /, **options: Any) -> Env:
     options = env_options(name, **options)
     if make := _native(name):
         return make(**options)
+    if is_file(name):
+        return _from_file(name, options)
+    if name.startswith(PETTINGZOO_PREFIX):
+        require(importlib.util.find_spec("gymnasium"), f"{name} needs `pip install pettingzoo`.")
+        from jmarl.envs.pettingzoo import open_pettingzoo
+
+        return open_pettingzoo(name.removeprefix(PETTINGZOO_PREFIX), options)
     # Importing JaxMARL is slow and claims the device, so only its own environments pay for it.
     from jmarl.envs.jaxmarl_adapter import JaxMarlEnv
 
@@ -31,7 +46,7 @@ def make_env(name: str, /, **options: Any) -> Env:
 
 def env_options(name: str, /, **options: Any) -> dict[str, Any]:
     """`options`, with a native environment's defaults filled in."""
-    if str(name).startswith(JAXMARL_PREFIX):
+    if is_file(str(name)) or str(name).startswith((JAXMARL_PREFIX, PETTINGZOO_PREFIX)):
         return options
     if not (make := _native(name)):
         raise unknown("environment", name, env_names())
@@ -39,7 +54,20 @@ def env_options(name: str, /, **options: Any) -> dict[str, Any]:
 
 
 def is_env_name(name: str) -> bool:
+    """Whether it opens without running outside code, as a name read from a dataset must."""
     return name.startswith(JAXMARL_PREFIX) or _native(name) is not None
+
+
+def _from_file(name: str, options: dict[str, Any]) -> Env:
+    """The file's `env`: an Env, or a class or function that makes one from the options."""
+    found: Any = defined_in(name, "env", object)
+    if isinstance(found, Env):
+        require(not options, f"{name} takes no options: its `env` is an object, not a function.")
+    elif callable(found):
+        found = found(**with_defaults(name, found, options))
+    require(isinstance(found, Env), f"{name} must define `env`: a jmarl Env, or a maker of one.")
+    check_shapes(found)
+    return found
 
 
 def _native(name: str) -> Callable[..., Env] | None:

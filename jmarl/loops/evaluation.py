@@ -12,8 +12,6 @@ from jmarl.loops.actors import Actor, to_env_action
 from jmarl.loops.trainer import acting_params, repeat
 from jmarl.updates.learner import Metrics, Params
 
-PARALLEL_EPISODES = 128  # more are played in turn, so memory is bounded
-
 
 class Play(NamedTuple):
     states: State
@@ -38,10 +36,11 @@ def greedy_step(
 
 def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) -> Metrics:
     """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins"."""
+    width = env.parallel_episodes
 
     def block(index: Array, _: None) -> tuple[None, Metrics]:
         keys = jax.random.split(jax.random.fold_in(key, index), env.spec.max_steps + 1)
-        wanted = index * PARALLEL_EPISODES + jnp.arange(PARALLEL_EPISODES) < episodes
+        wanted = index * width + jnp.arange(width) < episodes
 
         def step(carry: Any) -> Any:
             play, running, returns, won = carry
@@ -53,13 +52,13 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
         def unfinished(carry: Any) -> Array:
             return carry[1].any() & (carry[0].time < env.spec.max_steps)
 
-        play = begin(env, actor, keys[-1], PARALLEL_EPISODES)
-        returns = jnp.zeros((PARALLEL_EPISODES, env.spec.num_agents))
+        play = begin(env, actor, keys[-1], width)
+        returns = jnp.zeros((width, env.spec.num_agents))
         start = play, wanted, returns, jnp.zeros_like(wanted)
         returns, won = jax.lax.while_loop(unfinished, step, start)[2:]
         return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
 
-    return repeat(block, None, 0, -(-episodes // PARALLEL_EPISODES))[1]
+    return repeat(block, None, 0, -(-episodes // width))[1]
 
 
 def greedy_score(env: Env, actor: Actor) -> Callable[[Any, Array, Array], Metrics]:

@@ -12,6 +12,7 @@ from jmarl.errors import require
 from jmarl.loops.actors import Actor
 from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Players, Rollout
+from jmarl.loops.sharding import divided
 from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
 from jmarl.replay.buffer import Buffer
 from jmarl.replay.ring import Ring
@@ -78,7 +79,7 @@ def off_policy(
             sample_key, key = jax.random.split(jax.random.fold_in(learn_key, count))
             sample = buffer.sample(current, sample_key, clock.count + 1, s.batch_size, beta)
             now = Clock(key, count, clock.progress)
-            learner, metrics, errors = update(learner, sample.batch, sample.weight, now)
+            learner, metrics, errors = update(learner, divided(sample.batch, 1), sample.weight, now)
             current = buffer.reprioritise(current, sample, errors, s.priority_alpha)
             return (learner, current.priorities), counted(metrics)
 

@@ -12,6 +12,7 @@ from jmarl.errors import require
 from jmarl.loops.actors import Actor
 from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Rollout
+from jmarl.loops.sharding import divided
 from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
 from jmarl.settings import OnPolicySettings
 from jmarl.updates.batch import Batch
@@ -65,7 +66,7 @@ def on_policy(
                     lambda x: x.at[:, chosen].get(mode="promise_in_bounds"), samples
                 )
                 learner, value, metrics = gradient_step(
-                    learner, lambda p: loss(p, from_bits(some)), optimizer
+                    learner, lambda p: loss(p, from_bits(divided(some, 1))), optimizer
                 )
                 return learner, counted({"loss": value} | metrics)
 

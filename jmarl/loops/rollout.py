@@ -10,6 +10,7 @@ from jax import Array
 from jmarl.bits import from_bits, to_bits
 from jmarl.envs.base import Env, Observation, Outcome, State
 from jmarl.loops.actors import Actor, to_env_action
+from jmarl.loops.sharding import divided
 from jmarl.settings import OnlineSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Metrics, Params
@@ -76,6 +77,7 @@ class Rollout:
 
         def step(carry: tuple[Players, Observation], drawn: Any) -> Any:
             (now, seen), (key, noise, spare) = carry, drawn
+            now, seen = now._replace(states=divided(now.states, env.batch_axis)), divided(seen, 0)
             memory, outputs = actor.outputs(params, now.memory, seen, now.first)
             action, log_prob = actor.explore(outputs, seen.legal, noise, progress)
             played = to_env_action(env.spec.actions, action)

@@ -12,9 +12,10 @@ from jmarl.envs.conformance import check_shapes
 from jmarl.errors import UsageError, require
 from jmarl.llm.tasks.base import Problems
 from jmarl.loops.trainer import acting_params
-from jmarl.runs import checkpoints
+from jmarl.runs import checkpoints, hosts
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
+from jmarl.runs.loggers import require_loggers
 from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 from jmarl.runs.scores import Figures
@@ -67,6 +68,7 @@ def env_config(env: str | World | None, options: Mapping[str, Any] | None) -> di
 
 
 def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
+    require_loggers(job)
     folder, program = RunFolder.for_job(job, out), program_for(job)
     program.check()
     with folder.locked():
@@ -75,10 +77,18 @@ def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
         return Result(folder.path, Training(program, folder, quiet).run())
 
 
-def resume(run: PathLike, *, env: World | None = None, quiet: bool = False) -> Result:
+def resume(
+    run: PathLike,
+    *,
+    env: World | None = None,
+    quiet: bool = False,
+    devices_per_seed: int | None = None,
+) -> Result:
     """Continue a run to its end. One that trained on an object needs it again."""
     folder = RunFolder(run)
     job = folder.read_job(env)
+    if devices := checked("devices_per_seed", devices_per_seed, Size | None):
+        job = dataclasses.replace(job, run=dataclasses.replace(job.run, devices_per_seed=devices))
     if folder.summary.exists():
         return Result(folder.path, json.loads(folder.summary.read_bytes()))
     program = program_for(job)
@@ -93,7 +103,7 @@ def evaluate(run: PathLike, episodes: int | None = None, *, env: World | None = 
     program, learner, position = open_run(run, env)
     job = program.job
     sums = program.evaluate(learner, episodes or job.run.eval_episodes or RunSettings.eval_episodes)
-    return job.score_figures(sums, position.failed(job.seeds))
+    return job.score_figures(sums, position.failed(job.lanes))
 
 
 def load_params(run: PathLike, *, env: Env | None = None) -> Any:
@@ -106,6 +116,10 @@ def load_params(run: PathLike, *, env: Env | None = None) -> Any:
 def program_for(job: Job) -> Program:
     if type(job) is Job:
         return Program(job)
+    require(
+        job.run.devices_per_seed == 1 and not hosts.are_several(),
+        "devices_per_seed and several hosts are for online algorithms with environments.",
+    )
     if isinstance(job.settings, LanguageSettings):
         from jmarl.runs.text_program import TextProgram  # needs the extra `llm`
 
@@ -118,7 +132,9 @@ def program_for(job: Job) -> Program:
 def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Position]:
     """A run's program, its learner for all seeds, and how far it has come."""
     folder = RunFolder(run)
-    program = program_for(folder.read_job(env))
+    job = folder.read_job(env)
+    run_alone = dataclasses.replace(job.run, devices_per_seed=1)  # this machine may have fewer
+    program = program_for(dataclasses.replace(job, run=run_alone))
     saved = checkpoints.latest(folder.checkpoints)
     if saved is None:
         raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")

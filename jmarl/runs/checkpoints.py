@@ -1,7 +1,13 @@
-"""Orbax checkpoints. A new one replaces the old only once it is whole."""
+"""Orbax checkpoints, with checksums. The one before the newest stays, in case that is damaged."""
 
 import dataclasses
+import json
+import logging
+import re
 import shutil
+import uuid
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +15,11 @@ import jax
 import numpy as np
 
 from jmarl.errors import UsageError, require
+from jmarl.files import replace_text
+from jmarl.runs import hosts
+
+CHECKSUMS, SPARE = "checksums.json", ".spare"
+logger = logging.getLogger("jmarl")
 
 
 @dataclasses.dataclass
@@ -19,29 +30,85 @@ class Json:
 
 
 def latest(directory: Path) -> Path | None:
-    # Orbax writes under a temporary name and renames, so a numbered folder is complete.
-    whole = [path for path in directory.glob("*") if path.name.isdigit()]
-    return max(whole, key=lambda path: int(path.name), default=None)
+    """The newest that is as it was written."""
+    damaged = []
+    for path in _committed(directory):
+        stamp = path / CHECKSUMS  # missing only after a kill just behind Orbax's commit
+        if not stamp.exists() or stamp.read_bytes() == _checksums(path).encode():
+            for other in damaged:
+                logger.warning(f"The checkpoint {other} is damaged. Using {path.name} instead.")
+            return path
+        damaged.append(path)
+    require(
+        not damaged,
+        f"The checkpoint {damaged[:1] and damaged[0]} is damaged, and no other is whole. "
+        f"To train from the start, delete {directory} and any summary.json beside it.",
+    )
+    return None
 
 
-def save(directory: Path, iteration: int, parts: dict[str, Any]) -> None:
-    """Store pytrees and `Json` by name."""
+def drop_newer(directory: Path, iteration: int) -> None:
+    """They are damaged, as the run is going on from `iteration`."""
+    _remove(path for path in _committed(directory) if int(path.stem) > iteration)
+
+
+def keep_only(directory: Path, kept: Path | None) -> None:
+    """Remove the other checkpoints, and what a failed save left."""
+    _remove(sorted(directory.glob("[0-9]*.*tmp*")))
+    _remove(path for path in _committed(directory) if not kept or path.name != kept.name)
+
+
+def save(directory: Path, iteration: int, parts: dict[str, Any], final: bool) -> None:
+    """Store pytrees and `Json` by name. A final one is small, and is kept twice."""
     import orbax.checkpoint as ocp  # takes a second, so not at start-up
 
-    path = directory.resolve() / str(iteration)
-    if path.exists():
-        return
+    path, previous = directory.resolve() / str(iteration), next(iter(_committed(directory)), None)
+    keep_only(directory, previous)
+    hosts.highest(0)
     items: dict[str, Any] = {}
     for name, part in parts.items():
         if isinstance(part, Json):
             items[name] = ocp.args.JsonSave(part.value)
         elif arrays := _by_path(part):
             items[name] = ocp.args.PyTreeSave(arrays)
-    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-        checkpointer.save(path, ocp.args.Composite(**items))
-    for old in path.parent.iterdir():
-        if old != path and old.name.partition(".")[0].isdigit():
-            shutil.rmtree(old)
+    try:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            checkpointer.save(path, ocp.args.Composite(**items))
+    except ValueError as error:  # as TensorStore reports a full disk
+        raise OSError(str(error).partition("\n")[0][:300]) from error
+    if hosts.is_first():
+        replace_text(path / CHECKSUMS, _checksums(path))
+        if final:
+            keep_only(directory, path)
+            Path(shutil.copytree(path, f"{path}{SPARE}.tmp")).rename(f"{path}{SPARE}")
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths if hosts.is_first() else ():
+        # Renamed first, so that a kill cannot leave half of one under its name.
+        shutil.rmtree(path.rename(f"{path}.tmp-{uuid.uuid4().hex}"))
+
+
+def _committed(directory: Path) -> list[Path]:
+    """Newest first. Orbax writes under a temporary name and renames."""
+    found = [
+        path
+        for path in directory.glob("*")
+        if re.fullmatch(rf"\d+({re.escape(SPARE)})?", path.name)
+    ]
+    return sorted(found, key=lambda path: (-int(path.stem), path.suffix))
+
+
+def _checksums(path: Path) -> str:
+    sums = {}
+    for file in sorted(path.rglob("*")):
+        if file.is_file() and file.name != CHECKSUMS and not file.name.startswith("."):
+            with file.open("rb") as stream:
+                checksum = 0
+                while block := stream.read(2**24):
+                    checksum = zlib.crc32(block, checksum)
+            sums[file.relative_to(path).as_posix()] = checksum
+    return json.dumps(sums)
 
 
 def read_json(path: Path, name: str) -> dict[str, Any]:

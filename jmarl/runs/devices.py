@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 from jax.sharding import Mesh
 
-from jmarl.errors import require
+from jmarl.errors import UsageError, require
+from jmarl.loops.sharding import DATA_AXIS
 from jmarl.machine import cache_folder, cores
 
 SEED_AXIS = "seed"
@@ -23,24 +24,35 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def split_cpu(seeds: int) -> None:
+def split_cpu(seeds: int, per_seed: int = 1) -> None:
     """Present the CPU as several devices, if JAX has not started and nobody chose a number.
 
     These networks' kernels are too small to spread over cores; whole seeds spread perfectly.
     """
     chosen = jax.config.jax_num_cpu_devices > 0  # type: ignore[attr-defined]
+    chosen |= jax.distributed.is_initialized()
     if chosen or "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
         return
     # The fewest equal shares that keep every core busy.
     shares = (count for count in range(cores(), 8 * cores() + 1) if seeds % count == 0)
     with contextlib.suppress(RuntimeError):  # JAX has started
-        jax.config.update("jax_num_cpu_devices", next(shares, _largest_divisor(seeds, cores())))
+        count = next(shares, _largest_divisor(seeds, cores()))
+        jax.config.update("jax_num_cpu_devices", count if per_seed == 1 else per_seed)
 
 
-def seed_mesh(seeds: int) -> Mesh:
-    """As many local devices as share `seeds` evenly."""
-    devices = jax.local_devices()
-    return Mesh(np.array(devices[: _largest_divisor(seeds, len(devices))]), (SEED_AXIS,))
+def seed_mesh(seeds: int, per_seed: int = 1) -> Mesh:
+    """As many devices as share `seeds` evenly, with the same number from every host."""
+    by_host = [jax.local_devices(process_index=host) for host in range(jax.process_count())]
+    for each in range(min(map(len, by_host)), 0, -1):
+        devices = np.array([own[:each] for own in by_host]).ravel()
+        if devices.size % per_seed == 0 and seeds % (devices.size // per_seed) == 0:
+            if per_seed == 1:
+                return Mesh(devices, (SEED_AXIS,))
+            return Mesh(devices.reshape(-1, per_seed), (SEED_AXIS, DATA_AXIS))
+    raise UsageError(
+        f"{seeds} seed(s) with devices_per_seed={per_seed} cannot be spread evenly over "
+        f"{len(by_host)} host(s) of {len(by_host[0])} device(s). Change seeds or devices_per_seed."
+    )
 
 
 def compiler_options(mesh: Mesh) -> dict[str, Any]:
@@ -56,15 +68,15 @@ def size_in_bytes(shapes: Any) -> int:
 
 def whole_memory(mesh: Mesh) -> int:
     """Of one device, in bytes."""
-    stats = mesh.devices.flat[0].memory_stats() or {}
+    stats = mesh.local_devices[0].memory_stats() or {}
     return stats.get("bytes_limit") or psutil.virtual_memory().total
 
 
 def require_memory(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
     """Refuse `needed` bytes, summed over the mesh, if its devices have less free."""
-    stats = mesh.devices.flat[0].memory_stats()
+    stats = mesh.local_devices[0].memory_stats()
     if stats and "bytes_limit" in stats:
-        free = (stats["bytes_limit"] - stats["bytes_in_use"]) * mesh.size
+        free = (stats["bytes_limit"] - stats["bytes_in_use"]) * mesh.shape.get(SEED_AXIS, mesh.size)
     else:
         free = psutil.virtual_memory().available
     require(

@@ -1,18 +1,34 @@
 """A complete, checked description of a run."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Collection
 from functools import cached_property
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
 from jmarl.envs import Env, EnvSpec
 from jmarl.errors import require
 from jmarl.loops.trainer import Trainer
 from jmarl.runs.scores import Figures, episode_figures
 from jmarl.settings import Count, NonNegative, Size, Steps, settings
+from jmarl.settings.schema import Rule
 
 CUSTOM_PREFIX = "custom/"  # names an environment that was passed as an object
+
+
+def _listed(names: Any) -> tuple[Any, ...]:
+    return tuple(names) if isinstance(names, list | tuple) else (names,)
+
+
+LoggerNames = Annotated[
+    Any,
+    Rule(
+        lambda x: all(n in ("tensorboard", "wandb") for n in _listed(x)),
+        "tensorboard, wandb or a list of them",
+    ),
+]
 
 
 @settings
@@ -24,12 +40,19 @@ class RunSettings:
     evaluations: Count = 10  # of 128 episodes each, spread over the run
     log_points: Size = 100  # rows per seed in metrics.jsonl, at most
     checkpoint_s: NonNegative = 300.0  # seconds between checkpoints
+    devices_per_seed: Size = 1  # more divide its environments and batches among them
+    loggers: LoggerNames = ()  # beside metrics.jsonl
+
+    @property
+    def logger_names(self) -> tuple[str, ...]:
+        return _listed(self.loggers)
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
     step_name: ClassVar[str] = "environment steps"
     scores_its_start: ClassVar[bool] = False  # evaluate before the first iteration too
+    vectorises: ClassVar[bool] = True  # a sweep may vmap its settings
 
     algo: str  # a name, or the path of a baseline file
     build: Callable[[Any, Any], Any]
@@ -38,6 +61,8 @@ class Job:
     env_options: dict[str, Any]
     env: Env | None
     run: RunSettings
+    # In a sweep, the settings of each point. All of a point's seeds come before the next point's.
+    points: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True)
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -59,7 +84,18 @@ class Job:
 
     @property
     def seeds(self) -> list[int]:
-        return list(range(self.run.seed, self.run.seed + self.run.seeds))
+        """One for each lane of the compiled program."""
+        return list(range(self.run.seed, self.run.seed + self.run.seeds)) * len(self.points or [0])
+
+    @property
+    def lanes(self) -> list[str]:
+        """Their names."""
+        where = (f" at point {i // self.run.seeds}" * bool(self.points) for i in itertools.count())
+        return [f"{seed}{point}" for seed, point in zip(self.seeds, where, strict=False)]
+
+    @property
+    def title(self) -> str:
+        return f"{Path(self.algo).stem} on {self.env_name}"
 
     @property
     def steps(self) -> int:

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 
 from jmarl.loops.trainer import TrainState
 from jmarl.runs import devices
@@ -36,8 +35,8 @@ class OfflineProgram(Program):
         return super().data_for(name)
 
     def chunk(
-        self, state: TrainState, healthy: Array, start: int, stop: int
-    ) -> tuple[TrainState, Array, Metrics]:
+        self, state: TrainState, healthy: Any, start: int, stop: int
+    ) -> tuple[TrainState, Any, Metrics]:
         parts = []
         for begin, end, visit in self.feed.spans(start, stop, self.job.iterations):
             self.visit = visit

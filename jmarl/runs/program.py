@@ -1,11 +1,12 @@
 """A job's compiled functions, each over all of its seeds."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +15,21 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jmarl.loops.trainer import TrainState
-from jmarl.runs import checkpoints, devices
+from jmarl.runs import checkpoints, devices, hosts
 from jmarl.runs.job import Job
 from jmarl.updates.learner import Metrics
 
 INIT, TRAIN, EVALUATE, COLLECT = range(4)  # a seed's independent random streams
+
+
+class Lane(NamedTuple):
+    """What differs along the vmapped axis."""
+
+    seed: Any
+    varied: dict[str, Any]  # a sweep's settings
+
+    def settings(self, shared: Any) -> Any:
+        return dataclasses.replace(shared, **self.varied)
 
 
 class Program:
@@ -27,8 +38,9 @@ class Program:
     def __init__(self, job: Job) -> None:
         self.job = job
         devices.enable_compilation_cache()
-        devices.split_cpu(job.run.seeds)
-        self.mesh = devices.seed_mesh(job.run.seeds)
+        self.lanes, per_seed = len(job.seeds), job.run.devices_per_seed
+        devices.split_cpu(self.lanes, per_seed)
+        self.mesh = devices.seed_mesh(self.lanes, per_seed)
         self.by_seed = NamedSharding(self.mesh, PartitionSpec(devices.SEED_AXIS))
         self.settings = jax.tree.map(
             lambda x: np.float32(x) if isinstance(x, float) else np.int32(x), job.settings
@@ -37,20 +49,23 @@ class Program:
         self._compiled: dict[str, Any] = {}
 
     @cached_property
-    def seeds(self) -> Array:
-        return self.place(np.array(self.job.seeds, np.uint32))
+    def seeds(self) -> Lane:
+        job, points = self.job, [vars(point) for point in self.job.points]
+        names = [k for k, v in vars(job.settings).items() if any(own[k] != v for own in points)]
+        varied = {k: np.float32([own[k] for own in points]).repeat(job.run.seeds) for k in names}  # type: ignore[arg-type]
+        return self.place(Lane(np.array(job.seeds, np.uint32), varied))
 
     @cached_property
     def shapes(self) -> TrainState:
         """The state of all seeds, as shapes and dtypes."""
         began = time.perf_counter()
-        shapes = self._init.trace(self._per_seed(np.uint32), self.settings).out_info
+        shapes = self._init.trace(self.seeds, self.settings).out_info
         self.compile_s += time.perf_counter() - began
         return jax.tree.map(lambda x: self._per_seed(x.dtype, x.shape[1:]), shapes)
 
     def check(self) -> None:
         """Refuse a job that clearly exceeds the free memory."""
-        s, seeds = self.job.settings, self.job.run.seeds
+        s, seeds = self.job.settings, self.lanes
         spec, trainer = self.job.spec, self.job.trainer
         step_bytes = 4 * seeds * spec.num_agents * (spec.obs_size + s.hidden_size)
         work = int(step_bytes * trainer.steps_per_iteration), step_bytes * trainer.steps_per_batch
@@ -92,7 +107,7 @@ class Program:
 
     def compile(self, *names: str) -> None:
         """Compile some of "chunk", "init" and "evaluate", each while the next is being traced."""
-        seeds, count = self._per_seed(np.uint32), np.int32(0)
+        seeds, count = self.seeds, np.int32(0)
         arguments = {
             "chunk": ((self.shapes, self._per_seed(bool)), seeds, self.settings, (count,) * 3),
             "init": (seeds, self.settings),
@@ -111,21 +126,28 @@ class Program:
         return () if name == "init" else ({},)
 
     def place(self, per_seed: Any) -> Any:
-        return jax.device_put(per_seed, self.by_seed)
+        """Every host has all of it, and takes its own devices' share."""
+
+        def one(x: Any) -> Array:
+            if isinstance(x, Array):
+                return x
+            return jax.make_array_from_callback(x.shape, self.by_seed, x.__getitem__)
+
+        return jax.tree.map(one, per_seed)
 
     def init(self) -> TrainState:
         return self._compiled["init"](self.seeds, self.settings)
 
     def chunk(
-        self, state: TrainState, healthy: Array, start: int, stop: int
-    ) -> tuple[TrainState, Array, Metrics]:
+        self, state: TrainState, healthy: Any, start: int, stop: int
+    ) -> tuple[TrainState, Any, Metrics]:
         """Train from iteration `start` to `stop`, in place. `healthy` is bool [seed]."""
         span = tuple(np.int32(x) for x in (start, stop, self.job.iterations))
         run = self._compiled["chunk"]
         (state, healthy), metrics = run(
-            (state, healthy), self.seeds, self.settings, span, *self.data_for("chunk")
+            (state, self.place(healthy)), self.seeds, self.settings, span, *self.data_for("chunk")
         )
-        return state, healthy, jax.device_get(metrics)
+        return state, *hosts.fetch((healthy, metrics))
 
     def evaluate(self, learner: Any, episodes: int) -> Any:
         if "evaluate" not in self._compiled:
@@ -135,23 +157,21 @@ class Program:
             self.data_for("evaluate"),
             self.place(learner),
         )
-        return jax.device_get(run(learner, self.seeds, self.settings, np.int32(episodes), *data))
+        return hosts.fetch(run(learner, self.seeds, self.settings, np.int32(episodes), *data))
 
     @cached_property
     def _init(self) -> Any:
-        def init(seed: Array, s: Any) -> TrainState:
-            return self.job.trainer_for(s).init(stream(seed, INIT))
+        def init(lane: Lane, s: Any) -> TrainState:
+            return self.job.trainer_for(lane.settings(s)).init(stream(lane.seed, INIT))
 
         return jax.jit(self._over_seeds(init, per_seed=1, shared=1))
 
     @cached_property
     def _chunk(self) -> Any:
-        def chunk(
-            carry: tuple[TrainState, Array], seed: Array, s: Any, span: Any, data: Any
-        ) -> Any:
+        def chunk(carry: tuple[TrainState, Array], lane: Lane, s: Any, span: Any, data: Any) -> Any:
             before, healthy = carry
-            trainer = self.job.trainer_for(s, **data)
-            after, metrics = trainer.run(before, stream(seed, TRAIN), *span)
+            trainer = self.job.trainer_for(lane.settings(s), **data)
+            after, metrics = trainer.run(before, stream(lane.seed, TRAIN), *span)
             # A seed that turns non-finite keeps its last good learner from then on.
             losses = [value for name, value in metrics.items() if name.endswith("loss")]
             numbers = [x.ravel() for x in jax.tree.leaves((losses, after.learner))]
@@ -163,17 +183,28 @@ class Program:
 
     @cached_property
     def _evaluate(self) -> Any:
-        def score(learner: Any, seed: Array, s: Any, episodes: Array, data: Any) -> Any:
-            return self.job.trainer_for(s, **data).score(learner, stream(seed, EVALUATE), episodes)
+        def score(learner: Any, lane: Lane, s: Any, episodes: Array, data: Any) -> Any:
+            trainer = self.job.trainer_for(lane.settings(s), **data)
+            return trainer.score(learner, stream(lane.seed, EVALUATE), episodes)
 
         return jax.jit(self._over_seeds(score, per_seed=2, shared=3))
 
     def _over_seeds(self, one: Callable[..., Any], per_seed: int, shared: int) -> Any:
         """Map the first `per_seed` arguments of `one` over seeds: across devices, then by vmap."""
 
+        axes = (0,) * per_seed + (None,) * shared
+
+        def divided(*args: Any) -> Any:
+            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+                found = jax.vmap(one, axes, spmd_axis_name=devices.SEED_AXIS)(*args)
+            return jax.lax.with_sharding_constraint(found, self.by_seed)
+
+        if self.job.run.devices_per_seed > 1:
+            return divided
+
         def local(*args: Any) -> Any:
-            if self.job.run.seeds > self.mesh.size:
-                return jax.vmap(one, (0,) * per_seed + (None,) * shared)(*args)
+            if self.lanes > self.mesh.size:
+                return jax.vmap(one, axes)(*args)
             # A vmap of one would still turn branches into selects and products into batched ones.
             mine = jax.tree.map(lambda x: x[0], args[:per_seed])
             return jax.tree.map(lambda x: x[None], one(*mine, *args[per_seed:]))
@@ -184,7 +215,7 @@ class Program:
         )
 
     def _per_seed(self, dtype: Any, shape: tuple[int, ...] = ()) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((self.job.run.seeds, *shape), dtype, sharding=self.by_seed)
+        return jax.ShapeDtypeStruct((self.lanes, *shape), dtype, sharding=self.by_seed)
 
 
 def stream(seed: Any, purpose: int) -> Array:

@@ -66,6 +66,7 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
             f"{env_name} is a text task, for language models such as those of algo=magrpo.",
         )
         if env is None:
+            env_name = str(Path(env_name).resolve()) if is_file(env_name) else env_name
             options = env_options(env_name, **options)
             env = make_env(env_name, **options)
         job = Job(algo, baseline.build, s, env_name, options, env, run)

@@ -53,13 +53,13 @@ class Retraining:
         job, program = self.job, Program(self.job)
         program.check()
         program.compile("init", "chunk", "evaluate")
-        state, healthy = program.init(), program.place(np.ones(1, bool))
+        state, healthy = program.init(), np.ones(1, bool)
         best, due = -np.inf, 1
         with progress_bar(f"Repeating {Path(job.algo).stem}", job.iterations, False) as show:
             for done in range(1, job.iterations + 1):
                 yield done - 1, state
                 state, healthy, sums = program.chunk(state, healthy, done - 1, done)
-                require(np.asarray(healthy)[0], f"Seed {job.run.seed} diverged. Choose another.")
+                require(healthy[0], f"Seed {job.run.seed} diverged. Choose another.")
                 self.steps += int(sums["steps"][0])
                 if done < min(due, job.iterations):
                     continue

@@ -23,6 +23,7 @@ class TextJob(Job):
 
     step_name: ClassVar[str] = "iterations"
     scores_its_start: ClassVar[bool] = True
+    vectorises: ClassVar[bool] = False
 
     task: Problems
 

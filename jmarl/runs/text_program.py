@@ -56,9 +56,6 @@ class TextProgram:
     def describe(self) -> str:
         return ""
 
-    def place(self, per_seed: Any) -> Any:
-        return per_seed
-
     def start(self, saved: Path | None, finished: bool, evaluates: bool) -> TrainState:
         if saved and finished:
             return TrainState(self.read_learner(saved))

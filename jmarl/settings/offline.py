@@ -14,6 +14,7 @@ class OfflineSettings(TargetSettings):
     presets: ClassVar[Presets] = {"mpe": MPE, "smax": {"default_steps": 4_000}}
     # Whether the algorithm only imitates. Any other could copy its target from hindsight returns.
     supervised: ClassVar[bool] = False
+    used_on_host: ClassVar[tuple[str, ...]] = ("reward_scale", "held_out", "device_gib")
 
     batch_size: Size = 32  # episodes per update, on average; pieces where they are cut
     sequence_length: Size | None = None  # cut episodes into pieces of so many steps

@@ -74,6 +74,15 @@ def from_values(
     return cls(**{name: checked(prefix + name, given[name], hints[name]) for name in hints})
 
 
+def shared_part(s: Any) -> dict[str, Any]:
+    """The settings that the lanes of one vmapped program cannot vary: all but most floats.
+
+    Whole numbers count loops, and a branch on one would become a select.
+    """
+    fixed = getattr(s, "used_on_host", ())
+    return {k: v for k, v in vars(s).items() if k in fixed or not isinstance(v, float)}
+
+
 def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as the type that `hint` declares, or a UsageError about `name`."""
     if get_origin(hint) in (Union, UnionType):

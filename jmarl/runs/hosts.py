@@ -1,0 +1,49 @@
+"""Several processes in one run, through `jax.distributed`. Alone, all of this does nothing."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jmarl.errors import require
+from jmarl.settings import Count, Size
+from jmarl.settings.schema import checked
+
+
+def join(hosts: Any = None, host: Any = None, coordinator: Any = None) -> None:
+    """With hosts="auto", JAX finds the others through Slurm, Open MPI, Kubernetes or a TPU pod."""
+    if hosts == "auto":
+        return jax.distributed.initialize()
+    require(
+        None not in (hosts, host, coordinator),
+        "Give hosts=auto, or all of hosts=COUNT host=INDEX coordinator=ADDRESS:PORT.",
+    )
+    hosts, host = checked("hosts", hosts, Size), checked("host", host, Count)
+    require(host < hosts, f"host counts from 0, so it must be below {hosts}.")
+    address = checked("coordinator", coordinator, str)
+    # Its default is to listen on every interface.
+    jax.distributed.initialize(address, hosts, host, coordinator_bind_address=address)
+
+
+def are_several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_first() -> bool:
+    """The first process keeps the run's folder, and the others only read it."""
+    return not are_several() or jax.process_index() == 0
+
+
+def fetch(tree: Any) -> Any:
+    """Arrays from all hosts' devices, as NumPy."""
+    if are_several():
+        return multihost_utils.process_allgather(tree, tiled=True)
+    return jax.device_get(tree)
+
+
+def highest(*numbers: int) -> list[int]:
+    """Over the hosts, which must all take the same decisions. It also waits for them."""
+    if are_several():
+        return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(0).tolist()
+    return list(numbers)
