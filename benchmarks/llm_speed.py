@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--precision", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--repeats", default="1")
+    parser.add_argument("--repeats", default="1", help="timed calls, of which the mean counts")
     args = parser.parse_args()
 
     print_header(

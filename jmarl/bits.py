@@ -24,6 +24,18 @@ def to_bits(tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
+def dithered(x: Array, count: Array) -> Array:
+    """float32 -> bfloat16, rounded up or down so that it is right on average over `count`.
+
+    Rounding to the nearest would freeze a slow average, such as Adam's second moment.
+    """
+    bits = jax.lax.bitcast_convert_type(x, jnp.uint32)
+    noise = (
+        bits * jnp.uint32(0x85EBCA6B) + count.astype(jnp.uint32) * jnp.uint32(0x9E3779B9)
+    ) >> 16
+    return from_bits(Bits(((bits + noise) >> 16).astype(jnp.uint16)))
+
+
 def from_bits(tree: Any) -> Any:
     def one(x: Any) -> Array:
         return jax.lax.bitcast_convert_type(x.bits, jnp.bfloat16) if isinstance(x, Bits) else x

@@ -132,7 +132,6 @@ def _sweep(words: list[str]) -> int:
     configs = overrides.compose(words, multirun=True)
     outs = {config.pop("out", None) for config in configs}
     require(outs != {""}, "`out` is empty. Name a folder, or leave it out.")
-    require(all(c.get("eval_episodes") != 0 for c in configs), "A sweep ranks by eval_episodes.")
     from jmarl.runs.sweep import start_sweep
 
     return _rank(start_sweep(configs, outs.pop()))

@@ -20,8 +20,8 @@ def project(x: Array, matrix: Array, precision: str) -> Array:
     product = partial(bfloat16_matmul, axis=1) if precision == "bfloat16" else exact
     if len(rows) <= FEW_ROWS:
         # A CPU repacks the right operand in every call, so that should be the small one.
-        # One row alone would get a kernel that is three times slower than two rows'.
-        padded = jnp.pad(rows, ((0, int(len(rows) == 1)), (0, 0)))
+        # One float32 row would get a kernel that is three times slower than two rows'.
+        padded = jnp.pad(rows, ((0, int(len(rows) == 1 and precision == "float32")), (0, 0)))
         y = jax.lax.optimization_barrier(product(matrix, padded)).T[: len(rows)]
     else:
         y = product(rows, matrix)

@@ -161,7 +161,7 @@ def test_a_run_stopped_in_every_way_ends_bit_for_bit_the_same(uninterrupted, tmp
     logs = [RunFolder(path).read_log() for path in (tmp_path, uninterrupted)]
     for row, expected in zip(*logs, strict=True):
         assert row == pytest.approx(expected | {"train_s": row["train_s"]}, rel=1e-4)
-    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 2  # the last, and its spare
 
 
 def test_multirun_gives_each_job_a_folder_and_fails_if_one_diverges(tmp_path):

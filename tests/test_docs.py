@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ PAGES = {
 }
 SNIPPETS = {name: re.findall(r"```python\n(.*?)```", text, re.S) for name, text in PAGES.items()}
 COMMANDS = {
-    line for text in PAGES.values() for line in re.findall(r"jmarl (train [^`\n#]*=[^`\n#]*)", text)
+    line
+    for text in PAGES.values()
+    for line in re.findall(r"jmarl ((?:train|sweep) [^`\n#]*=[^`\n#]*)", text)
 }
 
 
@@ -32,7 +35,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 def test_training_commands_describe_valid_jobs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = shlex.split(command.replace("$map", "5m"))
-    if "--multirun" not in words:
+    if "--multirun" not in words and words[0] == "train":
         write_blank_data(compose([word for word in words if "=" in word])[0])
     assert main([*words, "--help"]) == 0
 
@@ -42,3 +45,25 @@ def test_links_lead_somewhere():
         folder = ROOT if name == "README.md" else ROOT / "docs"
         for link in re.findall(r"\]\((?!http)([^)#]+)", text):
             assert (folder / link).exists(), f"{name} links to {link}"
+
+
+def test_every_table_of_figures_has_a_benchmark_that_exists():
+    named = {name for text in PAGES.values() for name in re.findall(r"benchmarks/(\w+\.py)", text)}
+    scripts = {path.name: path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("*.py")}
+    assert (
+        {
+            name
+            for name, text in scripts.items()
+            if "print_header(\n" in text or "    print_header(" in text
+        }
+        <= named
+        <= scripts.keys()
+    )
+
+
+def test_installing_keeps_any_jax_and_leaves_integrations_optional():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    assert not [line for line in needed if re.search(r"<|==|~=|\[", line)]
+    assert not [
+        line for line in needed if re.match("jaxlib|torch|wandb|tensorboard|pettingzoo", line)
+    ]

@@ -125,8 +125,9 @@ def test_a_damaged_config_names_the_cause(copy, old, new, message):
 
 
 def test_a_damaged_checkpoint_names_itself(copy):
-    shutil.rmtree(checkpoints.latest(copy / "checkpoints") / "learner")
-    with pytest.raises(UsageError, match="Cannot read learner from the checkpoint"):
+    for _ in ("the last", "its spare"):
+        shutil.rmtree(checkpoints.latest(copy / "checkpoints") / "learner")
+    with pytest.raises(UsageError, match=r"checkpoints/\d+ is damaged"):
         jmarl.load_params(copy)
 
 
@@ -173,7 +174,7 @@ def test_render_draws_the_chosen_seed(copy):
         jmarl.render(copy, out=other)
 
 
-def test_smax_trains_reports_wins_and_renders(tmp_path):
-    result = jmarl.train("vdn", "smax/3m", out=tmp_path, **RUN)
+def test_smax_with_more_allies_than_enemies_trains_reports_wins_and_renders(tmp_path):
+    result = jmarl.train("vdn", "smax/3m", env_options={"num_enemies": 2}, out=tmp_path, **RUN)
     assert 0 <= result.summary["eval"]["win_rate"][0] <= 1
     assert Image.open(jmarl.render(tmp_path)).n_frames > 5

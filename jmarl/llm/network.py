@@ -25,7 +25,7 @@ _jit = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
 _add_gradient = _jit(text.add_gradient, static_argnums=(0, 1), donate_argnums=2)
 _apply_gradient = _jit(text.apply_gradient, donate_argnums=0)
 _zeros = _jit(lambda tree: jax.tree.map(jnp.zeros_like, tree))
-_new_moments = _jit(lambda params: text.adamw().init(params))
+_new_moments = _jit(text.new_moments, static_argnums=1)
 
 
 @partial(_jit, static_argnums=(0, 1))
@@ -168,7 +168,9 @@ class Network:
                 module, loss, total, params, self.base.variables, rows, sampling, *batch
             )
             jax.block_until_ready(total)  # so that queued passes do not each hold their memory
-        learner = Learner(params, opt_state or self.placement.put(_new_moments(params)))
+        learner = Learner(
+            params, opt_state or self.placement.put(_new_moments(params, self.moment_precision))
+        )
         lr = self.role.lr * step.lr_scale * (1 - self.s.lr_decay * step.progress)
         learner, norm = _apply_gradient(
             learner, total[1], lr, self.s.weight_decay, self.s.max_grad_norm
@@ -177,6 +179,11 @@ class Network:
         if not np.isfinite(norm):
             raise Diverged(self.name)
         step.tally.updated(self.name, float(total[0]), float(norm))
+
+    @property
+    def moment_precision(self) -> str:
+        """For a whole model, Adam's moments are most of the memory."""
+        return self.s.precision if self.role.owns == "weights" else "float32"
 
     @property
     def _microbatch_tokens(self) -> int:

@@ -30,6 +30,8 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
     run = from_values(RunSettings, values, others=OFFLINE_KEYS)
     require(algo_values.get("name"), "Name an algorithm, as in algo=qmix. See `jmarl list`.")
     algo, env_name = str(algo_values.pop("name")), str(env_values.get("name") or "")
+    if is_file(env_name):
+        env_name = env_values["name"] = str(Path(env_name).resolve())
     with llm_extra():
         baseline = load_baseline(algo, code)
     algo = str(Path(algo).resolve()) if is_file(algo) else algo
@@ -66,7 +68,6 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
             f"{env_name} is a text task, for language models such as those of algo=magrpo.",
         )
         if env is None:
-            env_name = str(Path(env_name).resolve()) if is_file(env_name) else env_name
             options = env_options(env_name, **options)
             env = make_env(env_name, **options)
         job = Job(algo, baseline.build, s, env_name, options, env, run)

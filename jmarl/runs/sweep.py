@@ -63,6 +63,7 @@ def start_sweep(
     folder = RunFolder.for_job(jobs[0], out)
     points = [RunFolder(folder.path / str(number)) for number in range(len(jobs))]
     for job, point in zip(jobs, points, strict=True):
+        require(job.run.eval_episodes, "A sweep ranks final scores, so it needs eval_episodes.")
         require_loggers(job)
         point.require_unused()
     batches = _batches(jobs)

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from jmarl.envs import EnvSpec
 from jmarl.errors import UsageError, require
-from jmarl.imports import is_file
 from jmarl.llm.shelf import Shelf
 from jmarl.llm.tasks.base import Problems
 from jmarl.llm.tasks.registry import anchored, make_task, task_options
@@ -72,7 +71,7 @@ def make_text_job(
     require(name, "Name a text task, as in env=text/tldr. See `jmarl list`.")
     require(isinstance(task, Problems | None), f"Language models need a text task, not {name}.")
     if task is None:
-        name, options = anchored(name) if is_file(name) else name, task_options(name, **options)
+        options = task_options(name, **options)
         task = make_task(name, **options)
     place = partial(anchored, inside="config.json")
     paths: dict[str, Any] = {

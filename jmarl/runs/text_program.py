@@ -1,6 +1,7 @@
 """What `Training` drives for language models: one team per seed, each iterated on the host."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from jmarl.loops.trainer import TrainState
 from jmarl.runs import checkpoints, devices
 from jmarl.runs.text_job import TextJob
 from jmarl.updates.learner import Learner
-from jmarl.updates.text import adamw
+from jmarl.updates.text import new_moments
 
 
 class TextProgram:
@@ -36,15 +37,13 @@ class TextProgram:
         job, s, roles = self.job, self.job.settings, self.trainer.roles
         needed: Counter[Any] = Counter()
         frozen = {(r.model, r.placement): r for r in roles.values() if r.owns != "weights"}
+        narrow = 4 if s.precision == "float32" else 2
         for role in frozen.values():
-            needed[role.placement] += job.shelf.model(role).size * (
-                4 if s.precision == "float32" else 2
-            )
+            needed[role.placement] += job.shelf.model(role).size * narrow
         for role in roles.values():
             if role.owns == "weights":  # float32, with two moments if it learns
-                needed[role.placement] += (
-                    job.shelf.model(role).size * (12 if role.lr else 4) * job.run.seeds
-                )
+                each = 4 + 2 * narrow * bool(role.lr)
+                needed[role.placement] += job.shelf.model(role).size * each * job.run.seeds
         for placement, size in needed.items():
             remedy = "seeds or the models' size, or use algo.lora_rank or more algo.devices"
             devices.require_memory(placement.mesh, size, "The models", remedy)
@@ -52,6 +51,7 @@ class TextProgram:
             model = job.shelf.model(roles[f"agent_{agent}"])
             prompts = model.tokenizer.prompts(texts)
             model.require_fit(f"agent_{agent}", texts, prompts, s.max_new_tokens)
+        job.task.prepare()
 
     def describe(self) -> str:
         return ""
@@ -130,7 +130,9 @@ class TextProgram:
             for name, network in team.networks.items():
                 params, moments, *_ = network.learner
                 if optimised and name in optimised[index]:
-                    moments = jax.eval_shape(adamw().init, params)
+                    moments = jax.eval_shape(
+                        partial(new_moments, precision=network.moment_precision), params
+                    )
                 own = None if name in agents[index] else params
                 rest[index][name] = {"params": own, "opt_state": moments}
         return {"learner": agents, "training": rest}

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.bits import dithered
 from jmarl.updates.learner import Learner, Params
 from jmarl.updates.tokens import Sampling, token_log_probs
 
@@ -115,9 +116,18 @@ def adamw(
     return optax.chain(clip, optax.adamw(lr, weight_decay=weight_decay))  # type: ignore[arg-type]
 
 
+def new_moments(params: Params, precision: str = "float32") -> optax.OptState:
+    return adamw().init(jax.tree.map(lambda x: x.astype(precision), params))
+
+
 def apply_gradient(learner: Learner, grads: Params, *hyper: ArrayLike) -> tuple[Learner, Array]:
     """One step of `adamw(*hyper)`, and the gradient's norm. If that is not finite, no step."""
-    change, opt_state = adamw(*hyper).update(grads, learner.opt_state, learner.params)
-    moved = Learner(optax.apply_updates(learner.params, change), opt_state)
-    norm = optax.tree.norm(grads)
+    params, stored, *_ = learner
+    wide = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype == jnp.bfloat16 else x, stored)
+    change, moments = adamw(*hyper).update(grads, wide, params)
+    count = optax.tree.get(moments, "count")
+    moments = jax.tree.map(
+        lambda new, old: dithered(new, count) if old.dtype == jnp.bfloat16 else new, moments, stored
+    )
+    moved, norm = Learner(optax.apply_updates(params, change), moments), optax.tree.norm(grads)
     return optax.tree.where(jnp.isfinite(norm), moved, learner), norm

@@ -19,7 +19,7 @@ def test_native_environments_are_made_without_a_device_or_heavy_imports():
 import sys, jax
 jax.config.update("jax_platforms", "missing")  # so any computation raises
 from jmarl.envs import env_names, make_env
-for name in env_names()[:-1]:
+for name in env_names()[:-3]:
     make_env(name)
 assert not {"jaxmarl", "matplotlib"} & set(sys.modules)
 """

@@ -113,6 +113,7 @@ def test_coding_feedback_modes_say_less_and_less(problem):
     with chat_server(lambda prompt: "Square it.") as (url, requests):
         assert "Square it." in feedback("expert_edits", expert="big", expert_url=url)
     assert "return 1 / x" in requests[0][1]["messages"][0]["content"]
+    assert len(feedback("expert_edits", expert="scratch/16x1")) > len(feedback("plain"))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -32,7 +32,8 @@ from jmarl.llm.trainers import tree
 from jmarl.runs.resolve import make_job
 from jmarl.settings.language import LanguageSettings
 from jmarl.updates.groups import per_completion, token_kl
-from jmarl.updates.text import value_loss
+from jmarl.updates.learner import Learner
+from jmarl.updates.text import apply_gradient, new_moments, value_loss
 
 SMALL = {"prompts": 4, "group_size": 4}
 OWN_MODEL = """
@@ -149,6 +150,23 @@ def test_critic_targets_and_advantages(critic, signs, monkeypatch):
     assert all(bool(x.completion) == (critic == "q") for x in taught["critic_1"]["samples"])
 
 
+def test_bfloat16_moments_follow_float32_ones():
+    """Rounded to the nearest, the second moment could never decay."""
+    params = np.zeros(500, np.float32)
+    grads = np.random.default_rng(0).normal(size=(1500, 500)).astype(np.float32)
+    grads[300:] *= 0.1
+
+    def trained(precision):
+        start = Learner(params, new_moments(params, precision))
+        return jax.lax.scan(lambda x, g: apply_gradient(x, g, 1e-3, 0.0, 1e9), start, grads)[0]
+
+    narrow, wide = trained("bfloat16"), trained("float32")
+    assert narrow.opt_state[1][0].nu.dtype == "bfloat16"
+    ratio = np.float32(narrow.opt_state[1][0].nu) / wide.opt_state[1][0].nu
+    assert abs(ratio.mean() - 1) < 0.02 and np.abs(ratio - 1).max() < 0.3
+    assert np.abs(narrow.params - wide.params).mean() < 0.03 * np.abs(wide.params).mean()
+
+
 def test_value_clipping_takes_the_worse_error():
     value, target, old = np.array([[1.0], [1.0]]), np.array([[2.0], [-1.0]]), np.zeros((2, 1))
     np.testing.assert_allclose(value_loss(value, target, old), [1, 4])
@@ -205,7 +223,14 @@ def test_agents_and_a_central_critic_each_use_their_own_tokenizer(tmp_path):
 def test_a_stopped_run_resumes_exactly(tmp_path, monkeypatch):
     def train(out):
         return train_game(
-            "maac", out, 6, {"turns": 2}, {"seeds": 2, "evaluations": 2}, kl_weight=0.1, **SMALL
+            "maac",
+            out,
+            6,
+            {"turns": 2},
+            {"seeds": 2, "evaluations": 2},
+            kl_weight=0.1,
+            precision="bfloat16",
+            **SMALL,
         )
 
     whole = assert_resumes(train, tmp_path, monkeypatch, 3)

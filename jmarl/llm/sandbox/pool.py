@@ -8,7 +8,7 @@ import sys
 import weakref
 from typing import Any, NamedTuple
 
-from jmarl.errors import require
+from jmarl.errors import UsageError, require
 from jmarl.llm.sandbox.image import HERE, REMEDY, bare_environment, ensure_image, image_path
 from jmarl.machine import cores
 
@@ -41,9 +41,8 @@ class Sandbox:
             worker = self._start()
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps([code, *self.limits]), file=worker.stdin, flush=True)
-        answer = worker.stdout.readline()
-        # A broken sandbox is not a failed test.
-        require(answer, f"{REMEDY}`. Its worker died: {answer or worker.communicate()[1][-300:]}")
+        if not (answer := worker.stdout.readline()):  # A broken sandbox is not a failed test.
+            raise UsageError(f"{REMEDY}`. Its worker died: {worker.communicate()[1][-300:]}")
         self._idle.put(worker)
         return Outcome(*json.loads(answer))
 

@@ -39,6 +39,7 @@ class Problems:
     items: Sequence[Item]
     held_out: Sequence[Item] = ()  # for evaluation; without any, `items` are used
     words: Sequence[str] = ()  # the vocabulary of a scratch model
+    prepare: Callable[[], Any] = lambda: None  # called before a run starts; it may refuse
 
     def __post_init__(self) -> None:
         require(len(self.items), "The task has no items to train on.")

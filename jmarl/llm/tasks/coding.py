@@ -81,7 +81,13 @@ def coding(
 
     formatters = [functools.partial(_request, agent) for agent in range(2)]
     return TextTask(
-        **items, formatters=formatters, reward=reward, turns=turns, feedback=revise, solved_at=BEST
+        **items,
+        formatters=formatters,
+        reward=reward,
+        turns=turns,
+        feedback=revise,
+        solved_at=BEST,
+        prepare=lambda: sandbox.run(""),
     )
 
 
