@@ -6,6 +6,7 @@ point. If none does, as after a resume, one replays the actions.
 
 import dataclasses
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -38,27 +39,34 @@ class Pool:
         self.agents, self._idle = list(first.possible_agents), [first]
         self._points: OrderedDict[tuple[int, bytes], Point] = OrderedDict()
         self._lock = threading.Lock()  # each CPU device calls from its own thread
+        weakref.finalize(self, first.close)
 
     def at(self, seed: int, actions: np.ndarray) -> Point:
         """The point after `actions` [step, agent, ...]."""
         with self._lock:
-            key = seed, actions.tobytes()
-            if key not in self._points:
-                before = self._points.get((seed, actions[:-1].tobytes())) if len(actions) else None
-                if before and before.env is not None:
-                    point, done = self._points.pop((seed, actions[:-1].tobytes())), len(actions) - 1
-                else:
-                    point, done = self._reset(seed), 0
-                for time in range(done, len(actions)):
-                    point = point if point.over else self._step(point.env, actions[time], time + 1)
-                self._points[key] = point
-                if len(self._points) > REMEMBERED:
-                    abandoned = self._points.popitem(last=False)[1].env
-                    self._idle += [abandoned] * (abandoned is not None)
-            return self._points[key]
+            key, earlier = (seed, actions.tobytes()), (seed, actions[:-1].tobytes())
+            point = self._points.pop(earlier, None) if len(actions) else None
+            if key in self._points:
+                self._release(point)
+                return self._points[key]
+            done = len(actions) - 1 if point else 0
+            point = point or self._reset(seed)
+            for time in range(done, len(actions)):
+                point = point if point.over else self._step(point.env, actions[time], time + 1)
+            self._points[key] = point
+            if len(self._points) > REMEMBERED:
+                self._release(self._points.popitem(last=False)[1])
+            return point
+
+    def _release(self, point: Point | None) -> None:
+        if point and point.env is not None:
+            self._idle.append(point.env)
 
     def _reset(self, seed: int) -> Point:
-        env = self._idle.pop() if self._idle else self.make()
+        if not self._idle:
+            self._idle.append(self.make())
+            weakref.finalize(self, self._idle[0].close)
+        env = self._idle.pop()
         obs, infos = env.reset(seed=seed)
         nothing = Outcome(np.zeros(len(self.agents), np.float32), False, False, False)  # type: ignore[arg-type]
         return Point(self._seen(env, obs, infos, env.agents), nothing, env)

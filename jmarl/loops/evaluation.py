@@ -54,8 +54,10 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
 
         play = begin(env, actor, keys[-1], width)
         returns = jnp.zeros((width, env.spec.num_agents))
-        start = play, wanted, returns, jnp.zeros_like(wanted)
+        # The spare ones play to their ends too, which frees an environment on the host.
+        start = play, jnp.ones_like(wanted), returns, jnp.zeros_like(wanted)
         returns, won = jax.lax.while_loop(unfinished, step, start)[2:]
+        returns, won = jnp.where(wanted[:, None], returns, 0), won & wanted
         return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
 
     return repeat(block, None, 0, -(-episodes // width))[1]
