@@ -75,7 +75,7 @@ class Comparison:
         """Within each task, best first."""
         rows = []
         for task, methods in self.panels.items():
-            own = []
+            own: list[dict[str, Any]] = []
             for method, tasks in methods.items():
                 trials, (value, low, high) = [t for each in tasks for t in each], self.final(tasks)
                 runs = sorted({trial.folder.name for trial in trials}) if task != ALL else []

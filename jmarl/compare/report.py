@@ -34,7 +34,7 @@ def plot(
         figure.suffix.lower() in (".png", ".pdf", ".svg"),
         f"out must end in .png, .pdf or .svg, not {figure.name!r}.",
     )
-    export = marl_eval and Path(marl_eval).expanduser()
+    export = Path(marl_eval).expanduser() if marl_eval else None
     require(
         not (export and export.exists()), f"{export} exists already. Choose another `marl_eval`."
     )

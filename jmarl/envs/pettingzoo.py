@@ -98,11 +98,9 @@ class PettingZooEnv(Env):
     def advance(self, key: Array, state: Episode, action: Array) -> tuple[Episode, Outcome]:
         actions = state.actions.at[state.time].set(action.astype(state.actions.dtype), mode="drop")
         state = state._replace(time=state.time + ~state.over, actions=actions)
-        flag = jax.ShapeDtypeStruct((), bool)
-        shapes = Outcome(
-            jax.ShapeDtypeStruct((self.spec.num_agents,), np.float32), flag, flag, flag
-        )  # type: ignore[arg-type]
-        outcome = self._ask("outcome", shapes, state)
+        flags: Any = [jax.ShapeDtypeStruct((), bool)] * 3
+        reward: Any = jax.ShapeDtypeStruct((self.spec.num_agents,), np.float32)
+        outcome = self._ask("outcome", Outcome(reward, *flags), state)
         return state._replace(over=outcome.terminated | outcome.truncated), outcome
 
     def observe(self, state: Episode) -> Observation:

@@ -31,7 +31,7 @@ class Json:
 
 def latest(directory: Path) -> Path | None:
     """The newest that is as it was written."""
-    damaged = []
+    damaged: list[Path] = []
     for path in _committed(directory):
         stamp = path / CHECKSUMS  # missing only after a kill just behind Orbax's commit
         if not stamp.exists() or stamp.read_bytes() == _checksums(path).encode():
@@ -39,11 +39,11 @@ def latest(directory: Path) -> Path | None:
                 logger.warning(f"The checkpoint {other} is damaged. Using {path.name} instead.")
             return path
         damaged.append(path)
-    require(
-        not damaged,
-        f"The checkpoint {damaged[:1] and damaged[0]} is damaged, and no other is whole. "
-        f"To train from the start, delete {directory} and any summary.json beside it.",
-    )
+    if damaged:
+        raise UsageError(
+            f"The checkpoint {damaged[0]} is damaged, and no other is whole. "
+            f"To train from the start, delete {directory} and any summary.json beside it."
+        )
     return None
 
 
