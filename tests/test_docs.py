@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("command", sorted(COMMANDS))
 def test_training_commands_describe_valid_jobs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "baselines/qmix.py", "mine.py")
     words = shlex.split(command.replace("$map", "5m"))
     if "--multirun" not in words and words[0] == "train":
         write_blank_data(compose([word for word in words if "=" in word])[0])

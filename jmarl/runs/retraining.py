@@ -26,7 +26,8 @@ class Retraining:
     """Without a `threshold` it runs to the end. `params`, `steps` and `score` are where it is."""
 
     def __init__(self, job: Job, seed: int, metric: str, threshold: float | None) -> None:
-        self.job = dataclasses.replace(job, run=dataclasses.replace(job.run, seed=seed, seeds=1))
+        run = dataclasses.replace(job.run, seed=seed, seeds=1, devices_per_seed=1)
+        self.job = dataclasses.replace(job, run=run)
         self.metric, self.threshold = metric, threshold
         self.params: Any = None
         self.steps, self.score = 0, -np.inf

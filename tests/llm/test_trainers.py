@@ -297,6 +297,7 @@ def test_placement_and_sharding_give_the_single_device_result():
         (lambda attempts: 1 / 0, r"raised ZeroDivisionError.*test_trainers.py:\d+"),
         (lambda attempts: [float("nan")] * len(attempts), "returned nan"),
         (lambda attempts: [Score(1, {"x": float("inf")})] * len(attempts), "finite"),
+        (lambda attempts: [Score(1, {"steps": 2})] * len(attempts), "another name"),
         (lambda attempts: ["1"] * len(attempts), "returned '1'"),
         (lambda attempts: [(1, 2, 3)] * len(attempts), "each of the 2 agents"),
         (lambda attempts: [1.0], "1 results for 128 attempts"),

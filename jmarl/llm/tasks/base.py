@@ -11,6 +11,7 @@ import numpy as np
 from jmarl.errors import UsageError, require
 
 Item = Any  # one problem; the built-in tasks use a dict of a row's columns
+LOGGED_ALREADY = {"seed", "iteration", "steps", "updates", "train_s", "return"}
 
 
 class Score(NamedTuple):
@@ -100,6 +101,8 @@ class TextTask(Problems):
                 f"The reward function returned {found!r} for {attempts[index].completions!r:.200}. "
                 f"It must be a finite number, or one for each of the {self.agents} agents.",
             )
+            for name in score.figures.keys() & LOGGED_ALREADY:
+                raise UsageError(f"The run logs {name!r} itself. Give that figure another name.")
             rewards[index] = score.reward
             scored.append(attempts[index]._replace(score=score))
         return scored, rewards
