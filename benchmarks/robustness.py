@@ -67,10 +67,10 @@ def kills(scratch: Path, count: int) -> None:
 
 
 def memory(scratch: Path) -> None:
-    """Ten times the algorithm's default length."""
+    """Ten times the algorithm's default length, with 15 times as many checkpoints as usual."""
     folder, sizes = RunFolder(scratch / "long"), {}
     steps = 10 * vdn.Settings().default_steps
-    process = start("train", *JOB.split(), f"steps={steps}", "checkpoint_s=2", f"out={folder.path}")
+    process = start("train", *JOB.split(), f"steps={steps}", "checkpoint_s=20", f"out={folder.path}")
     while logged(folder) < 100:
         sizes[logged(folder)] = psutil.Process(process.pid).memory_info().rss / 2**20
         time.sleep(0.1)

@@ -11,12 +11,12 @@ from jmarl import write_dataset
 from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome, make_env
 from jmarl.runs.algorithms import algorithm_names, load_baseline
 from jmarl.runs.resolve import make_job
-from jmarl.settings import OnlineSettings
+from jmarl.settings import OfflineSettings, OnlineSettings
 from jmarl.updates.batch import Batch
 
 TINY = {"hidden_size": 8, "num_envs": 4}
 ONLINE = [a for a in algorithm_names() if issubclass(load_baseline(a).Settings, OnlineSettings)]
-OFFLINE = [a for a in algorithm_names() if a not in ONLINE]
+OFFLINE = [a for a in algorithm_names() if issubclass(load_baseline(a).Settings, OfflineSettings)]
 
 
 def job_for(algo, env, settings=(), env_options=(), **run):
