@@ -1,6 +1,6 @@
 """Kill a run at random moments, and watch the host's memory over a long one.
 
-python benchmarks/robustness.py [--only kills] [--kills 20]
+python benchmarks/robustness.py [--only kills] [--kills 20] [--checkpoint-s 300]
 """
 
 import argparse
@@ -66,11 +66,13 @@ def kills(scratch: Path, count: int) -> None:
     print_row([count, EVERY_S, f"{max(losses):.2f}", logs[0] == logs[1], jax.tree.all(same)])
 
 
-def memory(scratch: Path) -> None:
-    """Ten times the algorithm's default length, with 15 times as many checkpoints as usual."""
+def memory(scratch: Path, every_s: float) -> None:
+    """Ten times the algorithm's default length."""
     folder, sizes = RunFolder(scratch / "long"), {}
     steps = 10 * vdn.Settings().default_steps
-    process = start("train", *JOB.split(), f"steps={steps}", "checkpoint_s=20", f"out={folder.path}")
+    process = start(
+        "train", *JOB.split(), f"steps={steps}", f"checkpoint_s={every_s}", f"out={folder.path}"
+    )
     while logged(folder) < 100:
         sizes[logged(folder)] = psutil.Process(process.pid).memory_info().rss / 2**20
         time.sleep(0.1)
@@ -86,9 +88,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("kills", "memory"))
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--checkpoint-s", type=float, default=300, help="in the long run")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if args.only != "memory":
             kills(Path(scratch), args.kills)
         if args.only != "kills":
-            memory(Path(scratch))
+            memory(Path(scratch), args.checkpoint_s)

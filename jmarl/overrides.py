@@ -39,10 +39,8 @@ def to_hydra(word: str, multirun: bool = False) -> str:
         return word
     key = key.lstrip("+")
     key = f"{key}.name" if key in ("algo", "env") else key
-    names_files = NAMES_FILES.fullmatch(key)
-    if names_files and value == "null":
-        pass
-    elif names_files and value.startswith("[") and value.endswith("]"):
+    names_files = NAMES_FILES.fullmatch(key) and value != "null"
+    if names_files and value.startswith("[") and value.endswith("]"):
         value = f"[{','.join(_as_text(path.strip()) for path in value[1:-1].split(','))}]"
     elif names_files and multirun:
         value = ",".join(map(_as_text, value.split(",")))

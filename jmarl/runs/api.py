@@ -138,8 +138,4 @@ def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Pos
     saved = checkpoints.latest(folder.checkpoints)
     if saved is None:
         raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
-    return (
-        program,
-        program.read_learner(saved),
-        Position(**checkpoints.read_json(saved, "position")),
-    )
+    return program, program.read_learner(saved), Position.read(saved)

@@ -38,7 +38,7 @@ class Program:
     def __init__(self, job: Job) -> None:
         self.job = job
         devices.enable_compilation_cache()
-        self.lanes, per_seed = len(job.seeds), job.run.devices_per_seed
+        self.lanes, per_seed = job.run.seeds * max(1, len(job.points)), job.run.devices_per_seed
         devices.split_cpu(self.lanes, per_seed)
         self.mesh = devices.seed_mesh(self.lanes, per_seed)
         self.by_seed = NamedSharding(self.mesh, PartitionSpec(devices.SEED_AXIS))
@@ -152,11 +152,8 @@ class Program:
     def evaluate(self, learner: Any, episodes: int) -> Any:
         if "evaluate" not in self._compiled:
             self.compile("evaluate")
-        run, data, learner = (
-            self._compiled["evaluate"],
-            self.data_for("evaluate"),
-            self.place(learner),
-        )
+        run, data = self._compiled["evaluate"], self.data_for("evaluate")
+        learner = self.place(learner)
         return hosts.fetch(run(learner, self.seeds, self.settings, np.int32(episodes), *data))
 
     @cached_property

@@ -73,11 +73,9 @@ class TextProgram:
         return TrainState(teams)
 
     def read_learner(self, saved: Path) -> list[Team]:
-        """Only the agents."""
-        roles = {k: role for k, role in self.trainer.roles.items() if k.startswith("agent_")}
-        roles |= {
-            k: role for k, role in self.trainer.roles.items() if k in self.trainer.for_scoring
-        }
+        """Only the agents, and what scores them."""
+        needed = ("agent_", *self.trainer.for_scoring)
+        roles = {name: role for name, role in self.trainer.roles.items() if name.startswith(needed)}
         teams = [Team(roles, self.job.shelf, seed) for seed in self.job.seeds]
         found = checkpoints.read_part(saved, "learner", self._arrays(teams)["learner"])
         for team, own in zip(teams, found, strict=True):

@@ -49,6 +49,10 @@ class Position:
         speed = sum(self.steps) / self.train_s
         return round(speed) if speed >= 100 else float(f"{speed:.3g}")
 
+    @classmethod
+    def read(cls, checkpoint: Path) -> "Position":
+        return cls(**checkpoints.read_json(checkpoint, "position"))
+
     def as_part(self) -> dict[str, Any]:
         return {"position": checkpoints.Json(dataclasses.asdict(self))}
 
@@ -93,7 +97,7 @@ class Training:
             seeds = f"{len(job.points)} points × " * bool(job.points) + f"{run.seeds} seed(s)"
             logger.info(f"{job.title}: {seeds}{program.describe()}, in {self.folder.resume_as}")
         if saved:
-            self.at = Position(**checkpoints.read_json(saved, "position"))
+            self.at = Position.read(saved)
         self.compiled_earlier_s = self.at.compile_s
         state = program.start(saved, self._finished(), bool(run.evaluations or run.eval_episodes))
         hosts.highest(0)  # all have read the checkpoints
