@@ -55,7 +55,7 @@ def env_options(name: str, /, **options: Any) -> dict[str, Any]:
 
 def is_env_name(name: str) -> bool:
     """Whether it opens without running outside code, as a name read from a dataset must."""
-    return name.startswith(JAXMARL_PREFIX) or _native(name) is not None
+    return not is_file(name) and (name.startswith(JAXMARL_PREFIX) or _native(name) is not None)
 
 
 def _from_file(name: str, options: dict[str, Any]) -> Env:

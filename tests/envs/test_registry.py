@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from jmarl.envs import env_names, env_options, make_env
+from jmarl.envs.registry import is_env_name
 from jmarl.errors import UsageError
 
 
@@ -67,3 +68,7 @@ def test_options_are_completed_with_defaults_that_rebuild_the_environment():
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(UsageError, match=message):
         make_env(name, **options)
+
+
+def test_a_name_from_a_dataset_cannot_point_at_a_file():
+    assert is_env_name("jaxmarl/hanabi") and not is_env_name("jaxmarl/../mine.py")
