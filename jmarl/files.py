@@ -1,6 +1,9 @@
 """Writing a file so that a crash cannot leave half of it."""
 
+import os
 from pathlib import Path
+
+PathLike = str | os.PathLike[str]
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -12,11 +12,10 @@ from typing import Any, Literal
 
 from jmarl.compare.comparison import ALL, SECONDS, STEPS, Comparison
 from jmarl.errors import UsageError, require
-from jmarl.files import replace_text
+from jmarl.files import PathLike, replace_text
 from jmarl.settings.schema import checked
 
 Form = Literal["markdown", "csv", "latex"]
-PathLike = str | os.PathLike[str]
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 

@@ -14,8 +14,8 @@ from jmarl.datasets.checks import Origin
 from jmarl.datasets.episodes import Dataset, Info, Rows, spool
 from jmarl.datasets.steps import episode_ends, rows_from_steps
 from jmarl.errors import UsageError, require
+from jmarl.files import PathLike
 
-PathLike = str | os.PathLike[str]
 DEEPEST = 4  # folders that are followed down to their only dataset
 
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from jmarl.llm.tasks.base import Attempt, Item
 
+Judge = Callable[[Sequence[Attempt]], np.ndarray]
+
 
 class CompileClock:
     """Seconds that JAX has spent tracing and compiling, with nested spans counted once."""
@@ -82,7 +84,7 @@ class Step:
     total: int
     tally: Tally
     # Rewards to learn from in place of the task's, such as a reward model's.
-    judge: Callable[[Sequence[Attempt]], np.ndarray] | None = None
+    judge: Judge | None = None
     lr_scale: float = 1.0
     _drawn: Counter[str] = dataclasses.field(default_factory=Counter)
 

@@ -10,6 +10,7 @@ from typing import Any
 from jmarl.envs import Env
 from jmarl.envs.conformance import check_shapes
 from jmarl.errors import UsageError, require
+from jmarl.files import PathLike
 from jmarl.llm.tasks.base import Problems
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints, hosts
@@ -24,7 +25,6 @@ from jmarl.settings import Size
 from jmarl.settings.language import LanguageSettings
 from jmarl.settings.schema import checked
 
-PathLike = str | os.PathLike[str]
 World = Env | Problems
 
 

@@ -64,7 +64,7 @@ def save(directory: Path, iteration: int, parts: dict[str, Any], final: bool) ->
 
     path, previous = directory.resolve() / str(iteration), next(iter(_committed(directory)), None)
     keep_only(directory, previous)
-    hosts.highest(0)
+    hosts.wait()
     items: dict[str, Any] = {}
     for name, part in parts.items():
         if isinstance(part, Json):

@@ -84,7 +84,7 @@ class RunFolder:
             lock.release()
 
     def write_job(self, job: Job) -> None:
-        hosts.highest(0)  # all have seen that the folder is unused
+        hosts.wait()  # all have seen that the folder is unused
         if not hosts.is_first():
             return
         if is_file(job.algo):  # later edits to the original must not change this run

@@ -42,8 +42,13 @@ def fetch(tree: Any) -> Any:
     return jax.device_get(tree)
 
 
+def wait() -> None:
+    """Until every host has come this far."""
+    highest(0)
+
+
 def highest(*numbers: int) -> list[int]:
-    """Over the hosts, which must all take the same decisions. It also waits for them."""
+    """Over the hosts, which must all take the same decisions."""
     if are_several():
         return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(0).tolist()
     return list(numbers)

@@ -1,7 +1,6 @@
 """A complete, checked description of a run."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -90,8 +89,9 @@ class Job:
     @property
     def lanes(self) -> list[str]:
         """Their names."""
-        where = (f" at point {i // self.run.seeds}" * bool(self.points) for i in itertools.count())
-        return [f"{seed}{point}" for seed, point in zip(self.seeds, where, strict=False)]
+        if not self.points:
+            return [str(seed) for seed in self.seeds]
+        return [f"{seed} at point {i // self.run.seeds}" for i, seed in enumerate(self.seeds)]
 
     @property
     def title(self) -> str:

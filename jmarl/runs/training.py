@@ -100,7 +100,7 @@ class Training:
             self.at = Position.read(saved)
         self.compiled_earlier_s = self.at.compile_s
         state = program.start(saved, self._finished(), bool(run.evaluations or run.eval_episodes))
-        hosts.highest(0)  # all have read the checkpoints
+        hosts.wait()  # all have read the checkpoints
         checkpoints.drop_newer(self.folder.checkpoints, self.at.iteration)
         self.folder.rewind_logs(self.at.log_rows, self.at.record_rows)
         return state

@@ -1,7 +1,6 @@
 """Where a trainer's pairs come from: once, or anew in every round."""
 
 import logging
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,12 @@ from jmarl.llm.preferences import pairs
 from jmarl.llm.preferences.comparators import Comparator, Responses, responses_of
 from jmarl.llm.preferences.pairs import Pair
 from jmarl.llm.roles import Role
-from jmarl.llm.step import Step, stream
+from jmarl.llm.step import Judge, Step, stream
 from jmarl.llm.tasks.base import Attempt, TextTask, require_kind
 from jmarl.llm.team import Team
 from jmarl.llm.trainers.tree import roots
 from jmarl.settings.preferences import OnlinePairSettings, PairSettings
 
-Judge = Callable[[Sequence[Attempt]], np.ndarray]
 logger = logging.getLogger("jmarl")
 
 
