@@ -41,15 +41,14 @@ WORKLOADS = {  # name: (script, its shipped config, SMAX map)
 }
 
 
-def prepare(
+def training_function(
     baselines: str,
     workload: str,
-    seeds: int,
     steps: int,
-    log: Callable[..., None] | None,
+    log: Callable[..., None] | None = None,
     evaluate: bool = False,
-) -> tuple[Callable[[], Any], float, int]:
-    """Compile the workload. Returns its run, the seconds that took, and its steps per seed."""
+) -> tuple[Callable[..., Any], int]:
+    """The workload as a function of a key, and its steps per seed."""
     script, config_file, smax_map = WORKLOADS[workload]
     sys.modules["wandb"] = types.SimpleNamespace(log=log)  # type: ignore[assignment]
     if not log:
@@ -73,12 +72,18 @@ def prepare(
         train = peer.make_train(config, peer.env_from_config(config)[0])
     else:
         train = peer.make_train(config)
+    return train, int(config["NUM_UPDATES"]) * config["NUM_ENVS"] * config["NUM_STEPS"]
+
+
+def prepare(
+    baselines: str, workload: str, seeds: int, steps: int, log: Any, evaluate: bool = False
+) -> tuple[Callable[[], Any], float, int]:
+    """Compile the workload. Returns its run, the seconds that took, and its steps per seed."""
+    train, env_steps = training_function(baselines, workload, steps, log, evaluate)
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     start = time.perf_counter()
     compiled = jax.jit(jax.vmap(train)).lower(keys).compile()
-    compile_s = time.perf_counter() - start
-    env_steps = int(config["NUM_UPDATES"]) * config["NUM_ENVS"] * config["NUM_STEPS"]
-    return lambda: jax.block_until_ready(compiled(keys)), compile_s, env_steps
+    return lambda: jax.block_until_ready(compiled(keys)), time.perf_counter() - start, env_steps
 
 
 def throughput(baselines: str, workload: str, seeds: int, steps: int) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import jmarl
 
 LAYERS = [
-    {"errors", "bits", "reductions", "machine", "files"},
-    {"imports", "products", "settings"},
+    {"errors", "machine", "files"},
+    {"imports", "kernels", "settings"},
     {"envs", "updates"},
     {"networks", "replay", "datasets"},
     {"loops", "llm"},

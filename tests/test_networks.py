@@ -11,14 +11,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import batch_of
 
-from jmarl import reductions
+from jmarl.kernels import reductions
 from jmarl.envs import Discrete, EnvSpec
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
 from jmarl.networks.gru import GRUCell
 from jmarl.networks.layers import DuelingHead
 from jmarl.networks.mixers import MonotonicMixer
-from jmarl.products import bfloat16_matmul
+from jmarl.kernels.products import bfloat16_matmul
 from jmarl.settings import ActorCriticSettings, NetworkSettings
 from jmarl.updates.policies import Categorical
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.envs.base import Env
 from jmarl.errors import require
 from jmarl.loops.actors import Actor

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.envs.base import Env, Observation, Outcome, State
 from jmarl.loops.actors import Actor, to_env_action
 from jmarl.loops.sharding import divided

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.networks.layers import Dense
 
 Saved = tuple[Array, ...]

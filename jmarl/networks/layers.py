@@ -9,7 +9,7 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
-from jmarl.products import bfloat16_matmul
+from jmarl.kernels.products import bfloat16_matmul
 
 RELU_GAIN = math.sqrt(2)
 

@@ -13,7 +13,7 @@ from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.networks.agents import entities_for
 from jmarl.networks.entities import TeamPool, present
 from jmarl.networks.layers import Dense
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 from jmarl.updates.learner import Params
 
 

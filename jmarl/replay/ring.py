@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.kernels.bits import from_bits, to_bits
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.bits import from_bits
+from jmarl.kernels.bits import from_bits
 from jmarl.replay.ring import Ring
 from jmarl.updates.batch import Batch
 from jmarl.updates.window import Window

@@ -41,12 +41,15 @@ class Program:
         self.lanes, per_seed = job.run.seeds * max(1, len(job.points)), job.run.devices_per_seed
         devices.split_cpu(self.lanes, per_seed)
         self.mesh = devices.seed_mesh(self.lanes, per_seed)
-        self.by_seed = NamedSharding(self.mesh, PartitionSpec(devices.SEED_AXIS))
         self.settings = jax.tree.map(
             lambda x: np.float32(x) if isinstance(x, float) else np.int32(x), job.settings
         )
         self.compile_s = 0.0  # tracing included
         self._compiled: dict[str, Any] = {}
+
+    @property
+    def by_seed(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(devices.SEED_AXIS))
 
     @cached_property
     def seeds(self) -> Lane:
@@ -105,20 +108,28 @@ class Program:
         """Rows for the run's other logs, by name, since the last call."""
         return {}
 
-    def compile(self, *names: str) -> None:
-        """Compile some of "chunk", "init" and "evaluate", each while the next is being traced."""
+    def function(self, name: str) -> Any:
+        """ "chunk", "init" or "evaluate", jitted."""
+        return getattr(self, f"_{name}")
+
+    def arguments(self, name: str) -> tuple[Any, ...]:
+        """To compile that function with; the large ones are only shapes."""
         seeds, count = self.seeds, np.int32(0)
-        arguments = {
+        own = {
             "chunk": ((self.shapes, self._per_seed(bool)), seeds, self.settings, (count,) * 3),
             "init": (seeds, self.settings),
             "evaluate": (self.shapes.learner, seeds, self.settings, count),
         }
-        arguments = {name: (*arguments[name], *self.data_for(name)) for name in names}
+        return *own[name], *self.data_for(name)
+
+    def compile(self, *names: str) -> None:
+        """Compile those that are not yet, each while the next is being traced."""
+        arguments = {name: self.arguments(name) for name in names if name not in self._compiled}
         began = time.perf_counter()
         with ThreadPoolExecutor() as pool:
-            lowered = (getattr(self, f"_{name}").lower(*arguments[name]) for name in names)
+            lowered = (self.function(name).lower(*own) for name, own in arguments.items())
             compiled = pool.map(lambda f: f.compile(devices.compiler_options(self.mesh)), lowered)
-            self._compiled.update(zip(names, compiled, strict=True))
+            self._compiled.update(zip(arguments, compiled, strict=True))
         self.compile_s += time.perf_counter() - began
 
     def data_for(self, name: str) -> tuple[Any, ...]:
@@ -150,8 +161,7 @@ class Program:
         return state, *hosts.fetch((healthy, metrics))
 
     def evaluate(self, learner: Any, episodes: int) -> Any:
-        if "evaluate" not in self._compiled:
-            self.compile("evaluate")
+        self.compile("evaluate")
         run, data = self._compiled["evaluate"], self.data_for("evaluate")
         learner = self.place(learner)
         return hosts.fetch(run(learner, self.seeds, self.settings, np.int32(episodes), *data))

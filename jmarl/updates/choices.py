@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.reductions import argmax, total
+from jmarl.kernels.reductions import argmax, total
 
 Components = tuple[int, ...] | None
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 from jmarl.updates.batch import Batch, align, masked_mean
 from jmarl.updates.choices import Components, best_legal, log_softmax, pick
 from jmarl.updates.policies import Categorical, Deterministic

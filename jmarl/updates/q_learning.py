@@ -8,7 +8,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 from jmarl.updates.batch import Batch, align, masked_mean
 from jmarl.updates.choices import Components, best_legal, pick
 from jmarl.updates.returns import lambda_returns

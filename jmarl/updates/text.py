@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.bits import dithered
+from jmarl.kernels.bits import dithered
 from jmarl.updates.learner import Learner, Params
 from jmarl.updates.tokens import Sampling, token_log_probs
 

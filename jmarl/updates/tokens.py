@@ -10,7 +10,7 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
-from jmarl.products import project
+from jmarl.kernels.products import project
 
 BLOCK = 256  # of the vocabulary; a draw picks a block, and then a token in it
 CHUNK = 128  # tokens whose logits exist at one time

@@ -18,7 +18,7 @@ from jmarl.envs.mpe.world import (
 )
 from jmarl.envs.spec import ActionSpace, Continuous, Discrete, MultiDiscrete
 from jmarl.errors import require
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 
 
 class Reference(ParticleEnv):

@@ -16,7 +16,7 @@ from jmarl.envs.mpe.world import (
     squared_distances,
 )
 from jmarl.errors import require
-from jmarl.reductions import least, total
+from jmarl.kernels.reductions import least, total
 
 AGENT = Body(radius=0.15, colour="tab:blue", acceleration=5.0)
 LANDMARK = Body(radius=0.05, colour="black")

@@ -14,7 +14,7 @@ from jmarl.envs.mpe.world import (
     squared_distances,
 )
 from jmarl.errors import require
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 
 ADVERSARY = Body(radius=0.075, colour="tab:red", acceleration=3.0, max_speed=1.0)
 PREY = Body(radius=0.05, colour="tab:green", acceleration=4.0, max_speed=1.3)

@@ -13,7 +13,7 @@ from jmarl.envs.base import DenseEnv, Observation, Outcome
 from jmarl.envs.mpe.readout import Readout, Signal
 from jmarl.envs.spec import ActionSpace, Continuous, Discrete, EnvSpec, MultiDiscrete, size_mask
 from jmarl.errors import require
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 
 DT = 0.1
 DAMPING = 0.25

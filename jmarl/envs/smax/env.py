@@ -19,7 +19,7 @@ from jmarl.envs.smax.state import FIRST_ATTACK, MAP_SIZE, STOP, Battle
 from jmarl.envs.smax.units import UNIT_TYPES, Units, Values, units_of
 from jmarl.envs.spec import Discrete, EnvSpec
 from jmarl.errors import require, unknown
-from jmarl.reductions import total
+from jmarl.kernels.reductions import total
 
 ATTACK_MODES = ("closest", "random")
 

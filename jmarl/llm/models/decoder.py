@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
-from jmarl.bits import from_bits, to_bits
+from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.llm.models.attention import attend
 from jmarl.llm.models.config import DecoderConfig
-from jmarl.products import project
+from jmarl.kernels.products import project
 
 Cache = Any  # keys and values, each [layer, row, kv head, slot, head size]
 

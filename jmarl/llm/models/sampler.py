@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.llm.models.decoder import Decoder
-from jmarl.products import project
+from jmarl.kernels.products import project
 from jmarl.updates.tokens import Sampling, draw_tokens
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from jmarl.bits import Bits
+from jmarl.kernels.bits import Bits
 from jmarl.errors import UsageError, require
 from jmarl.llm.models.config import DecoderConfig
 
