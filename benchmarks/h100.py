@@ -19,6 +19,7 @@ import jax
 from jax.experimental import topologies
 
 jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_enable_compilation_cache", False)  # it cannot load these programs
 jax.config.update("jax_num_cpu_devices", 1)
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_autotune_level=0"
 

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jmarl.networks.gru import GRUCell
 from numpy.testing import assert_allclose, assert_array_equal
 from support import batch_of
 
-from jmarl.kernels import reductions
 from jmarl.envs import Discrete, EnvSpec
+from jmarl.kernels import reductions
+from jmarl.kernels.products import bfloat16_matmul
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.networks.gru import GRUCell
 from jmarl.networks.layers import DuelingHead
 from jmarl.networks.mixers import MonotonicMixer
-from jmarl.kernels.products import bfloat16_matmul
 from jmarl.settings import ActorCriticSettings, NetworkSettings
 from jmarl.updates.policies import Categorical
 

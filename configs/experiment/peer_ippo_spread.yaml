@@ -12,7 +12,7 @@ algo:
   activation: tanh
   layer_norm: false
   agent_id: false
-  precision: bfloat16
+  precision: auto  # what JAX, and so JaxMARL, uses on this backend
   num_envs: 16
   rollout_steps: 128
   bootstrap_timeouts: false

@@ -14,7 +14,7 @@ algo:
   head_layers: 1
   layer_norm: false
   agent_id: false
-  precision: bfloat16
+  precision: auto  # what JAX, and so JaxMARL, uses on this backend
   num_envs: 128
   rollout_steps: 128
   bootstrap_timeouts: false

@@ -11,7 +11,7 @@ algo:
   layers: 2
   layer_norm: true
   dueling: false
-  precision: bfloat16
+  precision: auto  # what JAX, and so JaxMARL, uses on this backend
   num_envs: 128
   rollout_steps: 128
   epochs: 4

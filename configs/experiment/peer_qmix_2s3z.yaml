@@ -10,7 +10,7 @@ algo:
   layers: 1
   layer_norm: false
   dueling: false
-  precision: bfloat16
+  precision: auto  # what JAX, and so JaxMARL, uses on this backend
   mixer_size: 64
   hyper_size: 256
   mixer_gain: 0.001

@@ -11,7 +11,7 @@ algo:
   layers: 1
   layer_norm: false
   dueling: false
-  precision: bfloat16
+  precision: auto  # what JAX, and so JaxMARL, uses on this backend
   num_envs: 8
   rollout_steps: 26
   sequence_length: 26

@@ -1,4 +1,9 @@
-"""Matrix products in float32, or with bfloat16 inputs and float32 sums."""
+"""Matrix products whose `precision` means the same on every backend.
+
+It names the format that the inputs are rounded to: float32 (23 bits of mantissa), tf32 (10) or
+bfloat16 (7). Sums and results are always float32. Left to itself, JAX would round float32 inputs
+to tf32 on a GPU and to bfloat16 on a TPU.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,57 +12,90 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.kernels import backend
 from jmarl.kernels.bits import from_bits, to_bits
 
+EXACT = jax.lax.Precision.HIGHEST
 CHEAP_TRANSPOSE = 2**14  # elements
 FEW_ROWS = 64
+
+exact_matmul: Any = partial(jnp.matmul, precision=EXACT)
+exact_einsum: Any = partial(jnp.einsum, precision=EXACT)
+
+
+def resolved(precision: str) -> str:
+    """ "auto" is what JAX itself would use on this backend."""
+    if precision != "auto":
+        return precision
+    return {"gpu": "tf32", "tpu": "bfloat16"}.get(backend.platform(), "float32")
+
+
+def storage(precision: str) -> Any:
+    """The smallest dtype that holds such inputs."""
+    return jnp.bfloat16 if resolved(precision) == "bfloat16" else jnp.float32
+
+
+def matmul(x: Array, kernel: Array, precision: str, axis: int = 0) -> Array:
+    """[..., in] with a kernel that has `in` on `axis` -> float32 [..., out]."""
+    precision, rows = resolved(precision), x.reshape(-1, x.shape[-1])
+    if precision == "float32" or (precision == "tf32" and backend.platform() == "gpu"):
+        y = contract(rows, kernel, 1, axis, precision)
+    else:
+        y = _rounded_matmul(rows, kernel, axis, precision)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def project(x: Array, matrix: Array, precision: str) -> Array:
     """[..., in] through a large `matrix` [out, in] -> float32 [..., out]."""
     rows = x.reshape(-1, x.shape[-1])
-    exact: Any = partial(jnp.inner, precision="highest")  # a GPU would otherwise round to TF32
-    product = partial(bfloat16_matmul, axis=1) if precision == "bfloat16" else exact
-    if len(rows) <= FEW_ROWS:
-        # A CPU repacks the right operand in every call, so that should be the small one.
-        # One float32 row would get a kernel that is three times slower than two rows'.
-        padded = jnp.pad(rows, ((0, int(len(rows) == 1 and precision == "float32")), (0, 0)))
-        y = jax.lax.optimization_barrier(product(matrix, padded)).T[: len(rows)]
-    else:
-        y = product(rows, matrix)
+    if len(rows) > FEW_ROWS or not backend.on_cpu():
+        return matmul(x, matrix, precision, axis=1)
+    # A CPU repacks the right operand in every call, so that should be the small one.
+    # One float32 row would get a kernel that is three times slower than two rows'.
+    padded = jnp.pad(rows, ((0, int(len(rows) == 1 and storage(precision) == jnp.float32)), (0, 0)))
+    y = jax.lax.optimization_barrier(matmul(matrix, padded, precision, axis=1)).T[: len(rows)]
     return y.reshape(*x.shape[:-1], -1)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def bfloat16_matmul(x: Array, kernel: Array, axis: int = 0) -> Array:
-    """[row, in] with a kernel that has `in` on `axis` -> float32 [row, out].
-
-    Plain autodiff would multiply the float32 cotangent at float32 speed and then round the
-    gradient; this rounds the cotangent and keeps the gradient.
-    """
-    return _contract(x, kernel, 1, axis)
+def contract(a: Array, b: Array, a_axis: int, b_axis: int, precision: str) -> Array:
+    """The sum over one axis of each. To differentiate it, use `matmul`."""
+    (a, b), how = rounded((a, b), precision)
+    axes = (((a_axis,), (b_axis,)), ((), ()))
+    return jax.lax.dot_general(a, b, axes, how, preferred_element_type=jnp.float32)
 
 
-def _matmul_forward(x: Array, kernel: Array, axis: int) -> tuple[Array, Any]:
+def rounded(inputs: Any, precision: str) -> tuple[Any, jax.lax.Precision | None]:
+    """A product's inputs, and the `precision` argument with which JAX rounds them no further."""
+    precision = resolved(precision)
+    inputs = jax.tree.map(lambda x: x.astype(storage(precision)), inputs)
+    if precision == "tf32":
+        if backend.platform() == "gpu":
+            return inputs, jax.lax.Precision.HIGH  # its tensor cores round them
+        inputs = jax.tree.map(lambda x: jax.lax.reduce_precision(x, 8, 10), inputs)
+    return inputs, None if precision == "bfloat16" else EXACT
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _rounded_matmul(x: Array, kernel: Array, axis: int, precision: str) -> Array:
+    """Plain autodiff would multiply the float32 cotangent at float32 speed and then round the
+    gradient; this rounds the cotangent and keeps the gradient."""
+    return contract(x, kernel, 1, axis, precision)
+
+
+def _forward(x: Array, kernel: Array, axis: int, precision: str) -> tuple[Array, Any]:
     # JAX 0.10 has a quick CPU kernel for the gradient only if its left side is transposed.
-    rounded = x.astype(jnp.bfloat16)
-    saved = (None, rounded.T) if x.size <= CHEAP_TRANSPOSE else (rounded, None)
+    narrow, transpose = x.astype(storage(precision)), x.size <= CHEAP_TRANSPOSE and backend.on_cpu()
+    saved = (None, narrow.T) if transpose else (narrow, None)
     # The kernel is saved as it came: a scan would stack a rounded copy for every step.
-    return _contract(x, kernel, 1, axis), (to_bits(saved), kernel, jnp.zeros((), x.dtype))
+    return contract(x, kernel, 1, axis, precision), (to_bits(saved), kernel, jnp.zeros((), x.dtype))
 
 
-def _matmul_backward(axis: int, saved: Any, grad: Array) -> tuple[Array, Array]:
+def _backward(axis: int, precision: str, saved: Any, grad: Array) -> tuple[Array, Array]:
     (x, transposed), kernel, like_x = from_bits(saved)
     inputs, rows = (transposed, 1) if x is None else (x, 0)
-    d_kernel = _contract(grad, inputs, 0, rows) if axis else _contract(inputs, grad, rows, 0)
-    d_x = _contract(grad, kernel, 1, 1 - axis)
+    d_kernel = contract(*((grad, inputs, 0, rows) if axis else (inputs, grad, rows, 0)), precision)
+    d_x = contract(grad, kernel, 1, 1 - axis, precision)
     return d_x.astype(like_x.dtype), d_kernel.astype(kernel.dtype)
 
 
-bfloat16_matmul.defvjp(_matmul_forward, _matmul_backward)
-
-
-def _contract(a: Array, b: Array, a_axis: int, b_axis: int) -> Array:
-    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
-    axes = (((a_axis,), (b_axis,)), ((), ()))
-    return jax.lax.dot_general(a, b, axes, preferred_element_type=jnp.float32)
+_rounded_matmul.defvjp(_forward, _backward)

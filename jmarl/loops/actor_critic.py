@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jmarl.loops.trainer import Clock
+from jmarl.loops.trainer import Clock, only_if
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import Critic
 from jmarl.settings import ActionCriticSettings
@@ -59,16 +58,13 @@ class ActorCritic:
     ) -> tuple[dict[str, Learner], Array]:
         """Once in `delay` updates, improve the actor and move both targets. Also its loss."""
 
-        def move() -> Any:
-            improved, value, _ = self.improve_actor(actor, loss, clock)
-            moves = clock.count // delay
-            new = {"actor": self.follow(improved, moves), "critic": self.follow(critic, moves)}
+        def move(old: dict[str, Learner]) -> Any:
+            improved, value, _ = self.improve_actor(old["actor"], loss, clock)
+            new, moves = old | {"actor": improved}, clock.count // delay
+            new = {name: self.follow(learner, moves) for name, learner in new.items()}
             return new, value * delay  # the log averages over skipped updates too
 
-        def wait() -> Any:
-            return {"actor": actor, "critic": critic}, jnp.zeros(())
-
-        return jax.lax.cond((clock.count + 1) % delay == 0, move, wait)
+        return only_if(clock.ends(delay), move, {"actor": actor, "critic": critic})
 
     def follow(self, learner: Learner, count: Array) -> Learner:
         return move_target(learner, self.s.tau, count, self.s.target_period)

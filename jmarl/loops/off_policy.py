@@ -9,12 +9,21 @@ from jax import Array
 
 from jmarl.envs.base import Env
 from jmarl.errors import require
+from jmarl.kernels.backend import on_cpu
 from jmarl.loops.actors import Actor
 from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Players, Rollout
 from jmarl.loops.sharding import divided
-from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
-from jmarl.replay.buffer import Buffer
+from jmarl.loops.trainer import (
+    Clock,
+    Trainer,
+    TrainState,
+    acting_params,
+    counted,
+    only_if,
+    run_updates,
+)
+from jmarl.replay.buffer import Buffer, Sample
 from jmarl.replay.ring import Ring
 from jmarl.replay.windows import WindowRing
 from jmarl.settings import OffPolicySettings, TargetSettings
@@ -71,21 +80,35 @@ def off_policy(
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
         play_key, learn_key = clock.play_key, clock.learn_key
         players, items, played = collect(state.learner, state.players, play_key, clock.progress)
-        stored = buffer.add(state.buffer, items, clock.count)
+        stored, writes = buffer.add(state.buffer, items, clock.count), clock.count + 1
+        # A delayed actor's turn is then known when compiling, so the host need not ask for it.
+        delay = getattr(s, "policy_delay", 1)
+        cycle = 1 if on_cpu() or s.updates % delay else delay
         beta = s.priority_beta + (1 - s.priority_beta) * clock.progress
+        warm = clock.count - jnp.maximum(s.warmup_steps - 1, 0) // steps  # iterations since then
+        counts = warm * s.updates + jnp.arange(s.updates)
+        keys = jax.vmap(lambda count: jax.random.split(jax.random.fold_in(learn_key, count)))(
+            counts
+        )
+        # Uniform draws depend on no update, so all are made at once.
+        slots = jax.vmap(lambda key: ring.uniform_slots(key, writes, s.batch_size))(keys[:, 0])
 
-        def learn(count: Array, carry: Any) -> tuple[Any, Metrics]:
+        def learn(carry: Any, drawn: Any, place: int) -> tuple[Any, Metrics]:
             learner, current = carry[0], stored._replace(priorities=carry[1])
-            sample_key, key = jax.random.split(jax.random.fold_in(learn_key, count))
-            sample = buffer.sample(current, sample_key, clock.count + 1, s.batch_size, beta)
-            now = Clock(key, count, clock.progress)
+            (sample_key, key), uniform, count = drawn
+            if buffer.prioritised:
+                sample = buffer.sample(current, sample_key, writes, s.batch_size, beta)
+            else:
+                sample = Sample(ring.read(stored.storage, uniform), uniform, None)
+            now = Clock(key, count, clock.progress, cycle, place)
             learner, metrics, errors = update(learner, divided(sample.batch, 1), sample.weight, now)
             current = buffer.reprioritise(current, sample, errors, s.priority_alpha)
             return (learner, current.priorities), counted(metrics)
 
-        warm = clock.count - jnp.maximum(s.warmup_steps - 1, 0) // steps  # iterations since then
-        start, stop = jnp.maximum(warm, 0) * s.updates, (warm + 1) * s.updates
-        (learner, tree), learned = repeat(learn, (state.learner, stored.priorities), start, stop)
+        def learn_all(carry: Any) -> tuple[Any, Metrics]:
+            return run_updates(learn, carry, (keys, slots, counts), cycle)
+
+        (learner, tree), learned = only_if(warm >= 0, learn_all, (state.learner, stored.priorities))
         return TrainState(learner, players, stored._replace(priorities=tree)), played | learned
 
     score = greedy_score(env, actor)

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.envs.base import Env
 from jmarl.errors import require
+from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.loops.actors import Actor
 from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.sharding import divided
-from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, repeat
+from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, run_updates
 from jmarl.settings import OnPolicySettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Learner, Metrics, Params, gradient_step, make_optimizer
@@ -56,23 +57,18 @@ def on_policy(
         samples = to_bits(samples)
         items, optimizer = jax.tree.leaves(samples)[0].shape[1], make_optimizer(s, clock.progress)
 
-        def epoch(count: Array, learner: Learner) -> tuple[Learner, Metrics]:
-            order = jax.random.permutation(jax.random.fold_in(learn_key, count), items)
-            order = order.reshape(s.minibatches, -1)
+        def shuffled(epoch: Array) -> Array:
+            return jax.random.permutation(jax.random.fold_in(learn_key, epoch), items)
 
-            def learn(index: Array, learner: Learner) -> tuple[Learner, Metrics]:
-                chosen = order[index]
-                some = jax.tree.map(
-                    lambda x: x.at[:, chosen].get(mode="promise_in_bounds"), samples
-                )
-                learner, value, metrics = gradient_step(
-                    learner, lambda p: loss(p, from_bits(divided(some, 1))), optimizer
-                )
-                return learner, counted({"loss": value} | metrics)
+        def learn(learner: Learner, chosen: Array, place: int) -> tuple[Learner, Metrics]:
+            some = jax.tree.map(lambda x: x.at[:, chosen].get(mode="promise_in_bounds"), samples)
+            learner, value, metrics = gradient_step(
+                learner, lambda p: loss(p, from_bits(divided(some, 1))), optimizer
+            )
+            return learner, counted({"loss": value} | metrics)
 
-            return repeat(learn, learner, 0, s.minibatches)
-
-        learner, learned = repeat(epoch, learner, 0, s.epochs)
+        order = jax.vmap(shuffled)(jnp.arange(s.epochs)).reshape(s.epochs * s.minibatches, -1)
+        learner, learned = run_updates(learn, learner, order)
         return TrainState(learner, players), played | learned
 
     return Trainer(env, actor, init, iterate, greedy_score(env, actor), rollout.real_steps)

@@ -1,5 +1,6 @@
 """What IPPO and MAPPO share: turning a rollout into samples with advantages."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,11 +42,18 @@ def ppo(
         columns = critic.num_agents * critic.torso.outputs
         return CriticState(ValueScale.identity(columns), critic.initial_memory(s.num_envs))
 
+    def read(params: Params, memory: Any, x: Array, first: Array) -> tuple[Any, Array]:
+        """`critic.apply`, a stretch of time after another, in no more memory than an update."""
+        parts = math.gcd(len(x), s.minibatches)
+        rows = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), (x, first))
+        memory, values = jax.lax.scan(lambda m, own: critic.apply(params, m, *own), memory, rows)
+        return memory, values.reshape(len(x), *values.shape[2:])
+
     def prepare(learner: Learner, batch: Batch) -> tuple[Learner, Samples]:
         (scale, memory), params = learner.extra, learner.params["critic"]
         # The last row is also the next rollout's first, so the memory to keep comes before it.
         x = critic.inputs(batch)
-        kept, values = critic.apply(params, memory, x[NOW], batch.first[NOW])
+        kept, values = read(params, memory, x[NOW], batch.first[NOW])
         _, last = critic.apply(params, kept, x[-1:], batch.first[-1:])
         values = scale.restore(jnp.concatenate([values, last]).reshape(*batch.first.shape, -1))
         advantage, goal = advantages(values, batch, s.gamma, s.gae_lambda)

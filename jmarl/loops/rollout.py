@@ -7,8 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.envs.base import Env, Observation, Outcome, State
+from jmarl.kernels.backend import stored_on_cpu
+from jmarl.kernels.bits import from_bits, to_bits
+from jmarl.kernels.products import storage
+from jmarl.kernels.scans import packed_scan
 from jmarl.loops.actors import Actor, to_env_action
 from jmarl.loops.sharding import divided
 from jmarl.settings import OnlineSettings
@@ -75,17 +78,17 @@ class Rollout:
         spare = None if self.lockstep else jax.tree.map(lambda x: x[1:], fresh)
         keep_memory = 0 < memory_every < self.steps
 
-        def step(carry: tuple[Players, Observation], drawn: Any) -> Any:
-            (now, seen), (key, noise, spare) = carry, drawn
-            now, seen = now._replace(states=divided(now.states, env.batch_axis)), divided(seen, 0)
+        def step(now: Players, drawn: Any) -> Any:
+            key, noise, spare = drawn
+            now = now._replace(states=divided(now.states, env.batch_axis))
+            seen = divided(stored_on_cpu(env.observe_batch(now.states)), 0)
             memory, outputs = actor.outputs(params, now.memory, seen, now.first)
             action, log_prob = actor.explore(outputs, seen.legal, noise, progress)
             played = to_env_action(env.spec.actions, action)
             states, outcome = env.advance_batch(key, now.states, played)
             after, outcome = self._restart(now._replace(states=states), outcome, spare)
             row = self._stored(seen), now.first, action, log_prob, outcome, ~now.over
-            carry = after._replace(memory=memory), env.observe_batch(after.states)
-            return carry, (*row, now.memory if keep_memory else None)
+            return after._replace(memory=memory), (*row, now.memory if keep_memory else None)
 
         start = players._replace(
             states=env.select_batch(
@@ -94,13 +97,13 @@ class Rollout:
             first=players.first | players.over,
             over=jnp.zeros_like(players.over),
         )
-        carry = start, env.observe_batch(start.states)
-        (end, last), rows = jax.lax.scan(step, carry, (step_keys, noise, spare))
+        with jax.named_scope("rollout"):
+            end, rows = packed_scan(step, start, (step_keys, noise, spare))
         seen, first, action, log_prob, outcome, valid, memory = rows
         seen, first = jax.tree.map(
             lambda x, y: jnp.concatenate([x, y[None]]),
             (seen, first),
-            (self._stored(last), end.first),
+            (self._stored(env.observe_batch(end.states)), end.first),
         )
         if keep_memory:
             memory = jax.tree.map(lambda x: x[::memory_every], memory)
@@ -135,7 +138,9 @@ class Rollout:
 
     def _stored(self, seen: Observation) -> Any:
         """With bfloat16 products the networks round their inputs anyway, so keep only that."""
-        obs, state = jax.tree.map(lambda x: x.astype(self.s.precision), (seen.obs, seen.state))
+        obs, state = jax.tree.map(
+            lambda x: x.astype(storage(self.s.precision)), (seen.obs, seen.state)
+        )
         return to_bits(seen._replace(obs=obs, state=state))
 
 

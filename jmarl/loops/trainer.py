@@ -1,7 +1,8 @@
 """What a baseline builds and a run drives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.base import Env
+from jmarl.kernels.scans import packed_scan
 from jmarl.loops.actors import Actor
 from jmarl.updates.learner import Learner, Metrics
 
@@ -21,11 +23,19 @@ class Clock:
     key: Array
     count: Array  # how many came before
     progress: Array  # through the run, from 0 to 1
+    # Known when compiling: `count` leaves the remainder `place` when divided by `cycle`.
+    cycle: int = field(default=1, metadata={"static": True})
+    place: int = field(default=0, metadata={"static": True})
 
     @classmethod
     def at(cls, key: Array, count: Array, total: Any) -> "Clock":
         """Its key comes from its number, so how a run is cut up does not change it."""
         return cls(jax.random.fold_in(key, count), count, count / total)
+
+    def ends(self, period: int) -> bool | Array:
+        """Whether this is the last of a `period`; a plain bool if that is known already."""
+        known = isinstance(period, int) and self.cycle % period == 0
+        return ((self.place if known else self.count) + 1) % period == 0
 
     @property
     def play_key(self) -> Array:
@@ -74,6 +84,34 @@ def repeat(
         return state, jax.tree.map(jnp.add, carry[1], metrics)
 
     return jax.lax.fori_loop(start, jnp.asarray(stop, jnp.int32), body, (state, totals))
+
+
+def run_updates(step: Callable[..., Any], state: Any, inputs: Any, cycle: int = 1) -> Any:
+    """`step(state, input, place) -> state, metrics` for each row of `inputs`, and the sums.
+
+    A pass of the loop has `cycle` steps, each with its `place` as a plain number.
+    """
+
+    def one_pass(state: Any, rows: Any) -> tuple[Any, Metrics]:
+        each = []
+        for place in range(cycle):
+            state, metrics = step(state, jax.tree.map(itemgetter(place), rows), place)
+            each.append(metrics)
+        return state, jax.tree.map(lambda *values: sum(values), *each)
+
+    passes = jax.tree.map(lambda x: x.reshape(-1, cycle, *x.shape[1:]), inputs)
+    with jax.named_scope("updates"):
+        state, metrics = packed_scan(one_pass, state, passes)
+    return state, jax.tree.map(lambda x: x.sum(0), metrics)
+
+
+def only_if(due: bool | Array, step: Callable[[Any], tuple[Any, Any]], state: Any) -> Any:
+    """`step(state) -> state, metrics` if it is `due`, or else `state` and zeros."""
+    step = jax.jit(step)
+    zeros = jax.tree.map(jnp.zeros_like, step.eval_shape(state)[1])  # type: ignore[attr-defined]
+    if isinstance(due, bool):
+        return step(state) if due else (state, zeros)
+    return jax.lax.cond(due, step, lambda state: (state, zeros), state)
 
 
 def counted(metrics: Metrics) -> Metrics:

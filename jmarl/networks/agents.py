@@ -29,7 +29,7 @@ def entities_for(s: NetworkSettings, spec: EnvSpec) -> Entities | None:
     )
     require(
         s.torso != "starformer" and s.share_parameters,
-        "algo.encoder=entity needs algo.torso=mlp or gru, and algo.share_parameters=true.",
+        "algo.encoder=entity needs algo.torso=mlp, gru or mingru, and algo.share_parameters=true.",
     )
     return spec.entities
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jmarl.envs.spec import EnvSpec
+from jmarl.kernels.products import exact_einsum, exact_matmul
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.layers import Dense, DuelingHead, Stack
 from jmarl.settings import ActionCriticSettings, CriticSettings
@@ -70,9 +71,9 @@ class ActionValue(nn.Module):
         kernel = self.param(
             "actions", nn.initializers.lecun_normal(), (agents * width, s.critic_size)
         )
-        x = (encoded + actions.reshape(*actions.shape[:-2], -1) @ kernel)[..., None, :]
+        x = (encoded + exact_matmul(actions.reshape(*actions.shape[:-2], -1), kernel))[..., None, :]
         if change is not None:
-            x += jnp.einsum("...kw,kwh->...kh", change, kernel.reshape(agents, width, -1)[who])
+            x += exact_einsum("...kw,kwh->...kh", change, kernel.reshape(agents, width, -1)[who])
         x = getattr(nn, s.activation)(nn.LayerNorm()(x) if s.layer_norm else x)
         return value_heads(s, x, self.heads)
 
@@ -99,7 +100,7 @@ class CentralCritic:
     ) -> None:
         self.encode, self.learners = encode, spec.num_learners
         self.joint = spec.num_agents, spec.actions.width
-        self.recurrent, self.size = s.central_torso == "gru", s.critic_size
+        self.recurrent, self.size = s.central_torso != "mlp", s.critic_size
         extra = spec.num_agents * spec.actions.width if self.recurrent else 0
         self.encoder = StateNetwork(s, spec, self.size, extra, layers=int(self.recurrent))
         self.value = ActionValue(s, heads)
@@ -161,7 +162,7 @@ class LocalCritic:
         encode: Callable[[Array], Array],
         heads: int = 1,
     ) -> None:
-        own: Any = {"torso": s.central_torso, "layers": int(s.central_torso == "gru")}
+        own: Any = {"torso": s.central_torso, "layers": int(s.central_torso != "mlp")}
         own = dataclasses.replace(
             s, hidden_size=s.critic_size, share_parameters=True, agent_id=True, **own
         )

@@ -10,6 +10,7 @@ from jax import Array
 
 from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.errors import require
+from jmarl.kernels.products import exact_matmul
 from jmarl.networks.agents import LATER, NOW, entities_for
 from jmarl.networks.critics import value_heads
 from jmarl.networks.entities import EntityEncoder, TeamPool, present
@@ -33,7 +34,7 @@ class EntityValue(nn.Module):
         views = EntityEncoder(s.critic_size, s.precision)(*self.entities.observed(obs))[0]
         parts = [agents, jnp.where(here, views, 0), plain]
         if targets:  # an attack is told by whom it hits, not by that unit's place in the order
-            parts.append(aimed @ others)
+            parts.append(exact_matmul(aimed, others))
             attackers = jnp.where(present(others), aimed.sum(-2), 0)
             others = jnp.concatenate([others, attackers[..., None]], -1)
         team, _ = TeamPool(s.critic_size, s.precision)(jnp.concatenate(parts, -1), others)
@@ -50,7 +51,9 @@ class EntityCritic:
         encode: Callable[[Array], Array],
         heads: int = 1,
     ) -> None:
-        require(s.critic_torso != "gru", "With algo.encoder=entity, the critic has no memory.")
+        require(
+            s.critic_torso in (None, "mlp"), "With algo.encoder=entity, the critic has no memory."
+        )
         entities = entities_for(s, spec)
         assert entities
         self.spec, self.encode, self.value = spec, encode, EntityValue(s, entities, heads)

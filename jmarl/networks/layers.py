@@ -1,4 +1,4 @@
-"""Dense and convolutional layers, in float32 or with bfloat16 products."""
+"""Dense and convolutional layers."""
 
 import math
 from typing import Any
@@ -9,7 +9,8 @@ from jax import Array
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
-from jmarl.kernels.products import bfloat16_matmul
+from jmarl.kernels.backend import on_cpu
+from jmarl.kernels.products import EXACT, exact_matmul, matmul
 
 RELU_GAIN = math.sqrt(2)
 
@@ -26,16 +27,28 @@ class Dense(nn.Module):
     def __call__(self, x: Array) -> Array:
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", _orthogonal, shape, self.gain)
-        matmul = bfloat16_matmul if self.precision == "bfloat16" else jnp.matmul
-        y = matmul(x.reshape(-1, shape[0]).astype(jnp.float32), kernel)
+        y = matmul(x.reshape(-1, shape[0]).astype(jnp.float32), kernel, self.precision)
         if self.use_bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,))
         return y.reshape(*x.shape[:-1], self.features)
 
 
+class Kernel(nn.Module):
+    """The matrix of a `Dense` layer, for a caller that multiplies by it in its own loop."""
+
+    shape: tuple[int, int]
+
+    @nn.compact
+    def __call__(self) -> Array:
+        return self.param("kernel", _orthogonal, self.shape, 1.0)
+
+
 def _orthogonal(key: Array, shape: tuple[int, int], gain: Any) -> Array:
-    # One matrix at a time: on a CPU, batched QR factorisations can deadlock XLA's thread pool.
-    return sequential_vmap(lambda key: nn.initializers.orthogonal()(key, shape))(key) * gain
+    def draw(key: Array) -> Array:
+        return nn.initializers.orthogonal()(key, shape)
+
+    # On a CPU, batched QR factorisations can deadlock XLA's thread pool.
+    return (sequential_vmap(draw) if on_cpu() else draw)(key) * gain
 
 
 class DuelingHead(nn.Module):
@@ -55,7 +68,7 @@ class DuelingHead(nn.Module):
 
         kernel = self.param("kernel", _orthogonal, (x.shape[-1], 1 + self.actions), 0.01)
         bias = self.param("bias", nn.initializers.zeros, (1 + self.actions,))
-        y = x.reshape(-1, x.shape[-1]) @ joined(kernel) + joined(bias)
+        y = exact_matmul(x.reshape(-1, x.shape[-1]), joined(kernel)) + joined(bias)
         return y.reshape(*x.shape[:-1], self.actions)
 
 
@@ -87,5 +100,5 @@ class GridEncoder(nn.Module):
         cells = math.prod(self.grid_shape)
         grid = x[..., :cells].reshape(-1, *self.grid_shape).astype(jnp.float32)
         for window in (1, 3, 3):
-            grid = nn.relu(nn.Conv(self.channels, (window, window))(grid))
+            grid = nn.relu(nn.Conv(self.channels, (window, window), precision=EXACT)(grid))
         return jnp.concatenate([grid.reshape(*x.shape[:-1], -1), x[..., cells:]], -1)

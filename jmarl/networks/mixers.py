@@ -10,10 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jmarl.envs.spec import Entities, EnvSpec
+from jmarl.kernels.reductions import total
 from jmarl.networks.agents import entities_for
 from jmarl.networks.entities import TeamPool, present
 from jmarl.networks.layers import Dense
-from jmarl.kernels.reductions import total
 from jmarl.updates.learner import Params
 
 

@@ -16,6 +16,7 @@ from jax import Array
 from jmarl.envs.history import HistorySpec
 from jmarl.envs.spec import EnvSpec
 from jmarl.errors import require
+from jmarl.kernels.products import exact_einsum, storage
 from jmarl.networks.layers import Dense, GridEncoder
 from jmarl.networks.torsos import Torso
 from jmarl.settings import NetworkSettings
@@ -42,10 +43,10 @@ class Block(nn.Module):
 
         normal = nn.LayerNorm()(tokens)
         query = project(normal[..., -queries:, :], "query") / math.sqrt(width // self.heads)
-        scores = jnp.einsum("...qhd,...khd->...hqk", query, project(normal, "key"))
+        scores = exact_einsum("...qhd,...khd->...hqk", query, project(normal, "key"))
         if mask is not None:
             scores = jnp.where(mask[..., None, :, :], scores, jnp.finfo(scores.dtype).min)
-        read = jnp.einsum("...hqk,...khd->...qhd", nn.softmax(scores), project(normal, "value"))
+        read = exact_einsum("...hqk,...khd->...qhd", nn.softmax(scores), project(normal, "value"))
         x = tokens[..., -queries:, :]
         x += Dense(width, precision, RESIDUAL_GAIN, name="out")(read.reshape(x.shape))
         hidden = nn.gelu(Dense(4 * width, precision, name="up")(nn.LayerNorm()(x)))
@@ -62,7 +63,7 @@ class StARformer(Torso):
     def for_spec(cls, spec: EnvSpec, s: NetworkSettings, *torso_fields: Any) -> "StARformer":
         require(
             isinstance(spec, HistorySpec),
-            "algo.torso=starformer is for the Q-learners and PPO. Use mlp or gru here, or in "
+            "algo.torso=starformer is for the Q-learners and PPO. Use mlp, gru or mingru here, or in "
             "a baseline of your own start `build` with `env = with_history(env, s)`.",
         )
         require(s.window >= 2, f"algo.window must be at least 2, not {s.window}.")
@@ -77,14 +78,14 @@ class StARformer(Torso):
     @nn.nowrap
     def initial_memory(self, rows: int, features: int) -> Window:
         shape = rows, self.s.window - 1
-        inputs = jnp.zeros((*shape, self.obs_size), self.s.precision)
+        inputs = jnp.zeros((*shape, self.obs_size), storage(self.s.precision))
         return Window(inputs, jnp.zeros(shape, bool))
 
     @nn.compact
     def __call__(self, memory: Window, x: Array, first: Array) -> tuple[Window, Array]:
         past = self.s.window - 1
         # Rounded as rollouts store them, so that learning sees exactly what acting saw.
-        new = x[..., : self.obs_size].astype(self.s.precision)
+        new = x[..., : self.obs_size].astype(storage(self.s.precision))
         inputs = jnp.concatenate([memory.inputs, new.swapaxes(0, 1)], 1)  # [row, step, feature]
         episode = jnp.concatenate([jnp.where(memory.valid, 0, -1), first.T.cumsum(1)], 1)
         state, summaries = self.read_steps(inputs.astype(jnp.float32), x[0, :, self.obs_size :])

@@ -5,7 +5,7 @@ outputs [time, row, output] and memory a pytree of [row, ...]. Memory clears whe
 before that row is read.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,8 +13,8 @@ from jax import Array
 
 from jmarl.envs.spec import Entities
 from jmarl.networks.entities import EntityEncoder, TargetScores
-from jmarl.networks.gru import GRUCell
 from jmarl.networks.layers import Dense, DuelingHead, GridEncoder, Stack
+from jmarl.networks.recurrent import GRULayer, MinGRULayer
 from jmarl.settings import NetworkSettings
 
 
@@ -66,28 +66,23 @@ class MLP(Torso):
 
 
 class GRU(Torso):
+    """Only the recurrence itself runs step by step."""
+
+    layer: ClassVar[Any] = GRULayer
+
     @nn.nowrap
     def initial_memory(self, rows: int, features: int) -> Array:
         return jnp.zeros((rows, self.s.hidden_size))
 
     @nn.compact
     def __call__(self, memory: Array, x: Array, first: Array) -> tuple[Array, Array]:
-        # The dense layers run inside the scan too: one step's activations stay in cache, which
-        # beats one large product over all steps.
-        def step(torso: GRU, hidden: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            x, first = row
-            hidden = jnp.where(first[:, None], 0, hidden)
-            x, targets = torso.encode(x)
-            hidden = GRUCell(self.s.precision, name="cell")(hidden, x)
-            return hidden, torso.head(torso.stack(self.s.head_layers, "decoder")(hidden), targets)
-
-        scan = nn.scan(
-            step,
-            variable_broadcast="params",
-            split_rngs={"params": False},
-            check_constancy_invariants=self.is_initializing(),
-        )
-        return scan(self, memory, (x, first))
+        x, targets = self.encode(x)
+        hidden = self.layer(self.s.precision, name="cell")(memory, x, first)
+        return hidden[-1], self.head(self.stack(self.s.head_layers, "decoder")(hidden), targets)
 
 
-TORSOS: dict[str, type[Torso]] = {"mlp": MLP, "gru": GRU}
+class MinGRU(GRU):
+    layer: ClassVar[Any] = MinGRULayer
+
+
+TORSOS: dict[str, type[Torso]] = {"mlp": MLP, "gru": GRU, "mingru": MinGRU}

@@ -40,14 +40,16 @@ class Ring:
 
     def write(self, storage: Any, items: Any, writes: ArrayLike) -> Any:
         def put(stored: Array, new: Array) -> Array:
-            new = new.swapaxes(0, 1)
-            return jax.lax.dynamic_update_slice_in_dim(stored, new, self.start(writes), 0)
+            old, new = _flat(stored), _flat(new.swapaxes(0, 1))
+            written = jax.lax.dynamic_update_slice_in_dim(old, new, self.start(writes), 0)
+            return written.reshape(stored.shape)
 
         return jax.tree.map(put, storage, to_bits(items))
 
     def read(self, storage: Any, slots: Array) -> Any:
         def get(stored: Array) -> Array:
-            return stored.at[slots].get(mode="promise_in_bounds").swapaxes(0, 1)
+            items = _flat(stored).at[slots].get(mode="promise_in_bounds")
+            return items.reshape(len(slots), *stored.shape[1:]).swapaxes(0, 1)
 
         return from_bits(jax.tree.map(get, storage))
 
@@ -56,3 +58,8 @@ class Ring:
         filled = jnp.minimum(writes, self.blocks) * self.block_size
         # A third of the kernels of `randint`; the remainder's bias is at most filled / 2**32.
         return (jax.random.bits(key, (count,)) % filled.astype(jnp.uint32)).astype(jnp.int32)
+
+
+def _flat(items: Array) -> Array:
+    """Given more axes, a GPU's compiler reorders them, in a second copy of the whole ring."""
+    return items.reshape(len(items), -1)

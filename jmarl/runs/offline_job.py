@@ -109,7 +109,7 @@ def make_offline_job(
     require(values.get("dataset"), f"{name} learns offline. Give it data, as in dataset=data/x.h5.")
     require(
         s.supervised or s.torso != "starformer",
-        f"Offline, algo.torso=starformer is for bc. Use mlp or gru with {name}.",
+        f"Offline, algo.torso=starformer is for bc. Use mlp, gru or mingru with {name}.",
     )
     paths = _as_list(values["dataset"])
     require(all(isinstance(p, str | os.PathLike) and p for p in paths), "dataset takes paths.")

@@ -16,7 +16,8 @@ from jmarl.settings.schema import (
 )
 
 Presets = dict[str, dict[str, Any]]
-Torso = Literal["mlp", "gru", "starformer"]
+Torso = Literal["mlp", "gru", "mingru", "starformer"]
+Precision = Literal["auto", "float32", "tf32", "bfloat16"]
 Activation = Literal["relu", "tanh"]
 
 
@@ -45,7 +46,8 @@ class NetworkSettings(StARformerSettings):
     encoder: Literal["auto", "dense", "cnn", "entity"] = "auto"
     share_parameters: bool = True  # one network for all agents, or one each
     agent_id: bool = True  # tell a shared network which agent it is acting for
-    precision: Literal["float32", "bfloat16"] = "float32"  # of matrix products' inputs
+    # Of matrix products' inputs. auto: float32 on a CPU, tf32 on a GPU and bfloat16 on a TPU.
+    precision: Precision = "auto"
 
 
 @settings
@@ -83,7 +85,7 @@ class OffPolicySettings(OnlineSettings, TargetSettings):
     replay_steps: Size = 100_000  # capacity per seed, in environment steps
     sequence_length: Size | None = None  # steps per item; 1: transitions; None: a whole rollout
     batch_size: Size = 8  # items per update
-    updates: Period = 16  # per iteration, that is per num_envs × rollout_steps steps
+    updates: Size = 16  # per iteration, that is per num_envs × rollout_steps steps
     warmup_steps: Count = 5_000  # collected before the first update
     priority_alpha: Fraction = 0.6
     priority_beta: Fraction = 0.4  # rises to 1 over the run
@@ -92,7 +94,7 @@ class OffPolicySettings(OnlineSettings, TargetSettings):
 @settings
 class OnPolicySettings(OnlineSettings):
     replay: str | None = None  # must stay unset: these algorithms learn from fresh steps only
-    epochs: Period = 2  # passes over each rollout
+    epochs: Size = 2  # passes over each rollout
     minibatches: Size = 4  # updates per pass
 
 
@@ -166,11 +168,12 @@ class CriticSettings(NetworkSettings):
     """For critics that see the global state."""
 
     critic_size: Size = 64
-    critic_torso: Literal["mlp", "gru"] | None = None  # None: a GRU if the agents have memory
+    # None: the agents' torso, or a GRU beside StARformer
+    critic_torso: Literal["mlp", "gru", "mingru"] | None = None
 
     @property
     def central_torso(self) -> str:
-        return self.critic_torso or ("mlp" if self.torso == "mlp" else "gru")
+        return self.critic_torso or ("gru" if self.torso == "starformer" else self.torso)
 
 
 @settings
@@ -197,7 +200,7 @@ class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
 
 @settings
 class TD3Settings:
-    policy_delay: Period = 2  # critic updates per actor update
+    policy_delay: Size = 2  # critic updates per actor update
     target_noise: NonNegative = 0.2  # for continuous actions
     target_noise_clip: NonNegative = 0.5
 

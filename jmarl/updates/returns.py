@@ -1,10 +1,10 @@
 """Multi-step returns that respect termination and truncation."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jmarl.kernels.scans import linear_recurrence
 from jmarl.updates.batch import align
 
 
@@ -28,11 +28,4 @@ def lambda_returns(
         return one_step
     last = align(jnp.arange(len(one_step)) == len(one_step) - 1, next_value)
     carried = jnp.where(terminated | truncated | last, 0, jnp.multiply(gamma, td_lambda))
-
-    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        own, share = step
-        total = own + share * later
-        return total, total
-
-    own = one_step - carried * next_value
-    return jax.lax.scan(back, jnp.zeros_like(own[0]), (own, carried), reverse=True)[1]
+    return linear_recurrence(carried, one_step - carried * next_value, reverse=True)

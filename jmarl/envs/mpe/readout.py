@@ -13,8 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jmarl.kernels.backend import on_cpu
+from jmarl.kernels.products import exact_matmul
+
 ZERO = 0  # the table's first row
-MOST_MULTIPLIED = 64  # rows; up to here a product with ±1, which is exact, beats a gather
+MOST_MULTIPLIED = 64  # rows; up to here a product with ±1, which is exact, beats a CPU's gather
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,9 @@ class Readout:
         num_envs = state[self.fields[0]].shape[-1]
         rows = [state[name].reshape(-1, num_envs) for name in self.fields]
         table = jnp.concatenate([jnp.zeros((1, num_envs), jnp.float32), *rows]).T
-        if table.shape[1] <= MOST_MULTIPLIED:
+        if on_cpu() and table.shape[1] <= MOST_MULTIPLIED:
             unit = np.eye(table.shape[1], dtype=np.float32)
-            obs = jnp.matmul(table, unit[:, self.plus] - unit[:, self.minus], precision="highest")
+            obs = exact_matmul(table, unit[:, self.plus] - unit[:, self.minus])
         else:
             obs = table[:, self.plus] - table[:, self.minus]
         return obs.reshape(num_envs, -1, self.size)

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import optimization_barrier
 
 from jmarl.envs.smax.state import FAR, MAP_SIZE, Battle, heading, target_of
 from jmarl.envs.smax.units import Units, Values
+from jmarl.kernels.backend import stored_on_cpu
+from jmarl.kernels.scans import unrolled_scan
 
 TICKS_PER_STEP = 8
 TICK = 1 / 16  # seconds
@@ -30,22 +31,22 @@ def fight(
     target = target_of(action, units)
     reload = units.reload + (3 * reload_draw - 1) * TICK
 
-    def tick(_: int, now: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def tick(now: tuple[Array, Array, Array], _: Array) -> tuple[tuple[Array, Array, Array], None]:
         position, health, cooldown = now
         victim = _victims(position, health > 0, cooldown <= 0, target, units)
         cooldown = jnp.where(victim >= 0, reload, cooldown - TICK)
         moved = jnp.where(health > 0, jnp.clip(position + stride, 0, MAP_SIZE), position)
-        x, y = moved = optimization_barrier(moved)
+        x, y = moved = stored_on_cpu(moved)
         health = jnp.maximum(health - _damage_taken(victim, units), 0)
         if walls_cause_death:
             inside = (x > 0) & (x < MAP_SIZE) & (y > 0) & (y < MAP_SIZE)
             health = jnp.where(inside, health, 0)
-        health = optimization_barrier(health)
-        return separate(moved, health > 0, units.radius), health, cooldown
+        health = stored_on_cpu(health)
+        return (separate(moved, health > 0, units.radius), health, cooldown), None
 
-    position, health, cooldown = jax.lax.fori_loop(
-        0, TICKS_PER_STEP, tick, (battle.position, battle.health, battle.cooldown)
-    )
+    start = battle.position, battle.health, battle.cooldown
+    with jax.named_scope("ticks"):
+        (position, health, cooldown), _ = unrolled_scan(tick, start, np.arange(TICKS_PER_STEP))
     return battle._replace(
         position=position, health=health, cooldown=cooldown, action=action, steps=battle.steps + 1
     )
@@ -53,11 +54,11 @@ def fight(
 
 def separate(position: Array, alive: Array, radius: Values) -> Array:
     """Move each living unit out of each other one by half their overlap. [2, unit, env]."""
-    position, size = optimization_barrier((position, jnp.where(alive, radius, -FAR)))
+    position, size = stored_on_cpu((position, jnp.where(alive, radius, -FAR)))
     x, y = position
     distance = jnp.sqrt((x - x[:, None]) ** 2 + (y - y[:, None]) ** 2) + 1e-6
     overlap = (size + size[:, None]) / distance - 1  # [other, unit, env], relative to the distance
-    overlap = optimization_barrier(jnp.where(overlap > 0, overlap, 0))
+    overlap = stored_on_cpu(jnp.where(overlap > 0, overlap, 0))
     push = sum((position - position[:, other, None]) * overlap[other] for other in range(len(x)))
     return position + push / 2
 
@@ -65,7 +66,7 @@ def separate(position: Array, alive: Array, radius: Values) -> Array:
 def _victims(position: Array, alive: Array, loaded: Array, target: Array, units: Units) -> Array:
     """[unit, env]: each unit's target if it can hit it now, or else -1."""
     x, y = position
-    living_x = optimization_barrier(jnp.where(alive, x, FAR))
+    living_x = stored_on_cpu(jnp.where(alive, x, FAR))
 
     def of_team(team: slice, opponents: slice) -> Array:
         aim_x = aim_y = jnp.float32(FAR)
@@ -93,4 +94,4 @@ def _damage_taken(victim: Array, units: Units) -> Array:
 
 def _for_both_teams(of_team: Callable[[slice, slice], Array], units: Units) -> Array:
     halves = [of_team(units.allies, units.enemies), of_team(units.enemies, units.allies)]
-    return optimization_barrier(jnp.concatenate(optimization_barrier(halves)))
+    return stored_on_cpu(jnp.concatenate(stored_on_cpu(halves)))

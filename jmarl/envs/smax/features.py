@@ -7,10 +7,10 @@ them in place. Barriers keep the tables from being recomputed for every element 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import optimization_barrier
 
 from jmarl.envs.smax.state import FAR, FIRST_ATTACK, MAP_SIZE, STOP, Battle, heading
 from jmarl.envs.smax.units import NUM_KINDS, Units, Values
+from jmarl.kernels.backend import stored_on_cpu
 
 OTHER_FEATURES = 7 + NUM_KINDS
 OWN_FEATURES = 4 + NUM_KINDS
@@ -40,7 +40,7 @@ def observations(battle: Battle, units: Units, see_enemy_actions: bool) -> Array
     attack = jnp.where(action > STOP, action, 0) / highest_action.astype(np.float32)
     rows = _rows([health, x, y, *heading(action), attack, cooldown], units.kind, alive)
     own = _rows([health, x / MAP_SIZE, y / MAP_SIZE, cooldown], units.kind, alive)
-    seen = optimization_barrier(_as_seen_by_allies(rows, battle, units))
+    seen = stored_on_cpu(_as_seen_by_allies(rows, battle, units))
     # An index array, because a slice update would absorb the loop above and run it unvectorised.
     own_columns = np.arange(seen.shape[-1])[-OWN_FEATURES:]
     return seen.at[..., own_columns].set(
@@ -54,7 +54,7 @@ def legal_actions(battle: Battle, units: Units) -> Array:
     targets = jnp.pad(
         _living_positions(battle)[:, units.enemies], ((0, 0), (FIRST_ATTACK, 0), (0, 0))
     )
-    x, y = optimization_barrier(optimization_barrier(targets).transpose(0, 2, 1))[:, :, None]
+    x, y = stored_on_cpu(stored_on_cpu(targets).transpose(0, 2, 1))[:, :, None]
     within_reach = (x - own_x) ** 2 + (y - own_y) ** 2 < _per_ally(units.reach, units) ** 2
     action = jnp.arange(x.shape[-1])
     return jnp.where(action < STOP, own_x > -FAR, (action == STOP) | within_reach)
@@ -81,18 +81,18 @@ def _as_seen_by_allies(rows: Array, battle: Battle, units: Units) -> Array:
     before_self = column < OTHER_FEATURES * jnp.arange(units.num_allies)[:, None]
 
     def skip_self(table: Array) -> Array:
-        flat = optimization_barrier(table).reshape(num_envs, 1, -1)
+        flat = stored_on_cpu(table).reshape(num_envs, 1, -1)
         after_self = flat[..., OTHER_FEATURES : OTHER_FEATURES + width]
         return jnp.where(before_self, flat[..., :width], after_self)
 
     rows = jnp.pad(rows, ((0, 0), (0, 1), (0, 0)))
     positions = jnp.pad(_living_positions(battle), ((0, 0), (0, 1), (0, 0)), constant_values=FAR)
     dx, dy = (
-        skip_self(jnp.broadcast_to(optimization_barrier(other.T)[..., None], rows.shape)) - own
+        skip_self(jnp.broadcast_to(stored_on_cpu(other.T)[..., None], rows.shape)) - own
         for other, own in zip(positions, _ally_positions(battle, units), strict=True)
     )
     sight = _per_ally(units.sight, units)
-    feature = optimization_barrier(np.arange(width, dtype=np.int32) % OTHER_FEATURES)
+    feature = stored_on_cpu(np.arange(width, dtype=np.int32) % OTHER_FEATURES)
     offset = jnp.where(feature == X, dx, dy) * (1 / sight)
     seen = jnp.where((feature == X) | (feature == Y), offset, skip_self(rows))
     return jnp.where(dx**2 + dy**2 < sight**2, seen, 0)
@@ -102,7 +102,7 @@ def _rows(columns: list[Array], kind: Values, alive: Array) -> Array:
     """[env, unit, feature]: the [unit, env] columns, then the one-hot type; zero for the dead."""
     one_hot = [(kind == k).astype(np.float32) for k in range(NUM_KINDS)]
     rows = jnp.stack([jnp.where(alive, column, 0) for column in columns + one_hot], axis=1)
-    return optimization_barrier(rows).transpose(2, 0, 1)
+    return stored_on_cpu(rows).transpose(2, 0, 1)
 
 
 def _living_positions(battle: Battle) -> Array:
@@ -113,7 +113,7 @@ def _living_positions(battle: Battle) -> Array:
 def _ally_positions(battle: Battle, units: Units) -> list[Array]:
     """x and y as [env, ally, 1], with the dead where they see nobody, not even the dead."""
     position = jnp.where(battle.health > 0, battle.position, -FAR)
-    return optimization_barrier([_per_ally(coordinate, units) for coordinate in position])
+    return stored_on_cpu([_per_ally(coordinate, units) for coordinate in position])
 
 
 def _per_ally(values: Values, units: Units) -> Array:

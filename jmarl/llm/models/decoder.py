@@ -15,9 +15,9 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 
 from jmarl.kernels.bits import from_bits, to_bits
+from jmarl.kernels.products import project
 from jmarl.llm.models.attention import attend
 from jmarl.llm.models.config import DecoderConfig
-from jmarl.kernels.products import project
 
 Cache = Any  # keys and values, each [layer, row, kv head, slot, head size]
 

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jmarl.llm.models.decoder import Decoder
 from jmarl.kernels.products import project
+from jmarl.llm.models.decoder import Decoder
 from jmarl.updates.tokens import Sampling, draw_tokens
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from jmarl.kernels.bits import Bits
 from jmarl.errors import UsageError, require
+from jmarl.kernels.bits import Bits
 from jmarl.llm.models.config import DecoderConfig
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
