@@ -41,6 +41,11 @@ class Settings(OnPolicySettings, ValueSettings):
         },
     }
 
+    wide: ClassVar[Presets] = {
+        "": {"default_steps": 12_000_000, "num_envs": 512},
+        "smax": {"default_steps": 20_000_000, "num_envs": 1024},
+    }
+
     layer_norm: bool = True
     gamma: Fraction = 0.85
     lr: Positive = 5e-3

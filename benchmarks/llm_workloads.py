@@ -55,3 +55,21 @@ def seconds(run: Callable[[], Any], repeats: int = 1) -> float:
     for _ in range(repeats):
         run()
     return (time.perf_counter() - began) / repeats
+
+
+# The shapes of Qwen2.5-3B and Qwen3-4B, as their config.json files state them.
+_QWEN = {"vocab_size": 151_936, "num_hidden_layers": 36, "tie_word_embeddings": True}
+QWEN_3B = _QWEN | {
+    "model_type": "qwen2",
+    "hidden_size": 2048,
+    "intermediate_size": 11_008,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+}
+QWEN_4B = _QWEN | {
+    "model_type": "qwen3",
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}

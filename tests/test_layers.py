@@ -7,7 +7,8 @@ import jmarl
 
 LAYERS = [
     {"errors", "machine", "files"},
-    {"imports", "kernels", "settings"},
+    {"imports", "kernels"},
+    {"settings"},
     {"envs", "updates"},
     {"networks", "replay", "datasets"},
     {"loops", "llm"},

@@ -1,6 +1,7 @@
 # @package _global_
 # The work of JaxMARL's IPPO/ippo_ff_mpe.py with ippo_ff_mpe.yaml.
 steps: 10_000_000
+profile: narrow
 env:
   name: mpe/spread
   max_steps: 26  # JaxMARL's limit of 25 runs 26 steps

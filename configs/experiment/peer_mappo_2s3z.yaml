@@ -2,6 +2,7 @@
 # The work of JaxMARL's MAPPO/mappo_rnn_smax.py with mappo_homogenous_rnn_smax.yaml.
 # Its critic repeats the state for every agent; this one reads it once.
 steps: 10_000_000
+profile: narrow
 env:
   name: smax/2s3z
 algo:

@@ -2,6 +2,7 @@
 # The work of JaxMARL's QLearning/pqn_vdn_rnn.py with pqn_vdn_rnn_smax.yaml.
 # It normalises by batch and replays 4 old rows; this normalises by layer and reads 1 extra row.
 steps: 10_000_000
+profile: narrow
 env:
   name: smax/2s3z
 algo:

@@ -1,6 +1,7 @@
 # @package _global_
 # The work of JaxMARL's QLearning/qmix_rnn.py with ql_rnn_smax.yaml.
 steps: 10_000_000
+profile: narrow
 env:
   name: smax/2s3z
 algo:

@@ -1,6 +1,7 @@
 # @package _global_
 # The work of JaxMARL's QLearning/vdn_rnn.py with ql_rnn_mpe.yaml.
 steps: 10_000_000
+profile: narrow
 env:
   name: mpe/spread
   max_steps: 26  # JaxMARL's limit of 25 runs 26 steps

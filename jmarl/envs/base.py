@@ -39,6 +39,7 @@ class Env(ABC):
     spec: EnvSpec
     batch_axis: int = 0  # where the arrays of a batched state keep their environments
     parallel_episodes: int = 128  # in an evaluation; more are played in turn, to bound memory
+    on_host: bool = False  # it steps through a callback, so an accelerator cannot widen it
 
     @abstractmethod
     def initial(self, key: Array) -> State:

@@ -37,6 +37,7 @@ class PettingZooEnv(Env):
     """`make()` returns a new parallel environment. A truthy info `win_key` marks a won episode."""
 
     parallel_episodes = 16  # each is an open environment, and may be a whole process
+    on_host = True
 
     def __init__(
         self,

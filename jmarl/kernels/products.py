@@ -5,6 +5,7 @@ bfloat16 (7). Sums and results are always float32. Left to itself, JAX would rou
 to tf32 on a GPU and to bfloat16 on a TPU.
 """
 
+import re
 from functools import partial
 from typing import Any
 
@@ -13,21 +14,37 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.kernels import backend
+from jmarl.kernels.backend import stored_on_cpu
 from jmarl.kernels.bits import from_bits, to_bits
+from jmarl.machine import cpu_features
 
 EXACT = jax.lax.Precision.HIGHEST
 CHEAP_TRANSPOSE = 2**14  # elements
 FEW_ROWS = 64
+MOST_IN_BLOCK = 512  # rows
+NARROW = 16  # outputs
+SMALL_KERNEL = 2**16  # elements
 
 exact_matmul: Any = partial(jnp.matmul, precision=EXACT)
 exact_einsum: Any = partial(jnp.einsum, precision=EXACT)
 
 
 def resolved(precision: str) -> str:
-    """ "auto" is what JAX itself would use on this backend."""
+    """With "auto" as what JAX itself would use on this backend."""
     if precision != "auto":
         return precision
-    return {"gpu": "tf32", "tpu": "bfloat16"}.get(backend.platform(), "float32")
+    if backend.on_cpu() or not has_quick_bfloat16():  # tf32 came with it
+        return "float32"
+    return "tf32" if backend.platform() == "gpu" else "bfloat16"
+
+
+def has_quick_bfloat16() -> bool:
+    """Whether this hardware multiplies bfloat16 itself. Converting is slower than float32."""
+    if backend.on_cpu():
+        return not cpu_features().isdisjoint({"avx512_bf16", "amx_bf16"})
+    # NVIDIA's cards do from Ampere on. Other devices state no such number.
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    return not re.fullmatch(r"[1-7]\.\d", capability)
 
 
 def storage(precision: str) -> Any:
@@ -38,7 +55,9 @@ def storage(precision: str) -> Any:
 def matmul(x: Array, kernel: Array, precision: str, axis: int = 0) -> Array:
     """[..., in] with a kernel that has `in` on `axis` -> float32 [..., out]."""
     precision, rows = resolved(precision), x.reshape(-1, x.shape[-1])
-    if precision == "float32" or (precision == "tf32" and backend.platform() == "gpu"):
+    if precision == "float32" and backend.on_cpu() and axis == 0 and len(rows) > MOST_IN_BLOCK:
+        y = _tall_matmul(rows, kernel)
+    elif precision == "float32" or (precision == "tf32" and backend.platform() == "gpu"):
         y = contract(rows, kernel, 1, axis, precision)
     else:
         y = _rounded_matmul(rows, kernel, axis, precision)
@@ -73,6 +92,27 @@ def rounded(inputs: Any, precision: str) -> tuple[Any, jax.lax.Precision | None]
             return inputs, jax.lax.Precision.HIGH  # its tensor cores round them
         inputs = jax.tree.map(lambda x: jax.lax.reduce_precision(x, 8, 10), inputs)
     return inputs, None if precision == "bfloat16" else EXACT
+
+
+@jax.custom_jvp
+def _tall_matmul(x: Array, kernel: Array) -> Array:
+    """On a CPU, the plain gradient of a small kernel over many rows is up to five times slower."""
+    return contract(x, kernel, 1, 0, "float32")
+
+
+@_tall_matmul.defjvp
+def _tall_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    # Reverse mode transposes what is written here.
+    (x, kernel), (d_x, d_kernel) = primals, tangents
+    block = next(rows for rows in range(MOST_IN_BLOCK, 0, -1) if len(x) % rows == 0)
+    if kernel.shape[1] < min(NARROW, len(kernel)):
+        moved = contract(stored_on_cpu(d_kernel.T), x, 1, 1, "float32").T
+    elif kernel.size <= SMALL_KERNEL and block >= FEW_ROWS:
+        copies = stored_on_cpu(jnp.broadcast_to(d_kernel, (len(x) // block, *kernel.shape)))
+        moved = exact_matmul(x.reshape(len(copies), block, -1), copies).reshape(len(x), -1)
+    else:
+        moved = exact_matmul(x, d_kernel)
+    return _tall_matmul(x, kernel), exact_matmul(d_x, kernel) + moved
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))

@@ -81,11 +81,11 @@ def _answer_together(
     group = -(-count // -(-count // MOST_IN_ROW))
     lengths = np.max([[len(prompt) for prompt in own] for own in prompts], 0)
     rows = [(i, at) for i in np.argsort(-lengths, stable=True) for at in range(0, count, group)]
-    most = (first.s.sample_batch or (64 if first.placement.on_cpu else 512)) // len(networks)
+    most = first.s.batch_limit // len(networks)
     stops = np.array(first.tokenizer.stops, np.int32)
 
     answers: list[Answers] = [[[] for _ in own] for own in prompts]
-    for batch, width in _batches(rows, lengths, most, group):
+    for batch, width in batches(rows, lengths, most, group):
         shape = len(networks), bucket(len(batch))
         ids, mask = np.zeros((*shape, width), np.int32), np.zeros((*shape, width), bool)
         uniform = np.zeros((*shape, group, bucket(limit), 2), np.float32)
@@ -108,8 +108,8 @@ def _answer_together(
     return answers
 
 
-def _batches(
-    rows: list[Any], lengths: np.ndarray, most: int, group: int
+def batches(
+    rows: list[Any], lengths: Any, most: int, group: int
 ) -> Iterator[tuple[list[Any], int]]:
     """The rows, longest prompt first, in batches of up to `most` completions, and their widths."""
     start = 0

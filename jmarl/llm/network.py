@@ -161,7 +161,7 @@ class Network:
         assert self.base and self.role.lr
         module, (params, opt_state, *_) = self.model.module, self.learner
         total = self.placement.put((np.float32(0), _zeros(params)))
-        for rows, members in pack(_taken(samples, counted), self._microbatch_tokens):
+        for rows, members in pack(_taken(samples, counted), self.s.pass_tokens):
             own = partial(_filled, members=counted[members], size=len(rows.owner))
             batch = own(weight), {name: own(values) for name, values in data.items()}
             total = _add_gradient(
@@ -185,15 +185,11 @@ class Network:
         """For a whole model, Adam's moments are most of the memory."""
         return self.s.precision if self.role.owns == "weights" else "float32"
 
-    @property
-    def _microbatch_tokens(self) -> int:
-        return self.s.microbatch_tokens or (512 if self.placement.on_cpu else 2048)
-
     def _readings(
         self, samples: Sequence[Sample], part: text.Loss, sampling: Sampling
     ) -> Iterator[tuple[list[int], Any]]:
         read: Callable[..., Any] = partial(_read, self.model.module, part, self.variables)
-        for rows, members in pack(samples, self._microbatch_tokens):
+        for rows, members in pack(samples, self.s.pass_tokens):
             yield members, jax.device_get(read(rows, sampling))
 
 

@@ -29,10 +29,6 @@ class Placement:
         require(len(set(self.numbers)) == len(self.numbers), f"{self.numbers} repeats a device.")
         return Mesh(np.array([devices[number] for number in self.numbers]), (AXIS,))
 
-    @property
-    def on_cpu(self) -> bool:
-        return self.mesh.devices.flat[0].platform == "cpu"
-
     def put(self, tree: Any) -> Any:
         """Each matrix is split along its longer side. The compiler adds the communication."""
         return jax.device_put(tree, jax.tree.map(lambda x: self._sharding(np.shape(x)), tree))

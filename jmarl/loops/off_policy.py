@@ -87,9 +87,7 @@ def off_policy(
         beta = s.priority_beta + (1 - s.priority_beta) * clock.progress
         warm = clock.count - jnp.maximum(s.warmup_steps - 1, 0) // steps  # iterations since then
         counts = warm * s.updates + jnp.arange(s.updates)
-        keys = jax.vmap(lambda count: jax.random.split(jax.random.fold_in(learn_key, count)))(
-            counts
-        )
+        keys = jax.vmap(lambda n: jax.random.split(jax.random.fold_in(learn_key, n)))(counts)
         # Uniform draws depend on no update, so all are made at once.
         slots = jax.vmap(lambda key: ring.uniform_slots(key, writes, s.batch_size))(keys[:, 0])
 

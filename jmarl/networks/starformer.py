@@ -63,7 +63,7 @@ class StARformer(Torso):
     def for_spec(cls, spec: EnvSpec, s: NetworkSettings, *torso_fields: Any) -> "StARformer":
         require(
             isinstance(spec, HistorySpec),
-            "algo.torso=starformer is for the Q-learners and PPO. Use mlp, gru or mingru here, or in "
+            "algo.torso=starformer is for the Q-learners and PPO. Use another here, or in "
             "a baseline of your own start `build` with `env = with_history(env, s)`.",
         )
         require(s.window >= 2, f"algo.window must be at least 2, not {s.window}.")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.spec import Entities
+from jmarl.kernels.gru import runs_step_by_step
 from jmarl.networks.entities import EntityEncoder, TargetScores
 from jmarl.networks.layers import Dense, DuelingHead, GridEncoder, Stack
 from jmarl.networks.recurrent import GRULayer, MinGRULayer
@@ -66,8 +67,6 @@ class MLP(Torso):
 
 
 class GRU(Torso):
-    """Only the recurrence itself runs step by step."""
-
     layer: ClassVar[Any] = GRULayer
 
     @nn.nowrap
@@ -76,9 +75,22 @@ class GRU(Torso):
 
     @nn.compact
     def __call__(self, memory: Array, x: Array, first: Array) -> tuple[Array, Array]:
-        x, targets = self.encode(x)
-        hidden = self.layer(self.s.precision, name="cell")(memory, x, first)
-        return hidden[-1], self.head(self.stack(self.s.head_layers, "decoder")(hidden), targets)
+        def read(torso: GRU, memory: Array, rows: tuple[Array, Array]) -> tuple[Array, Array]:
+            x, targets = torso.encode(rows[0])
+            hidden = self.layer(self.s.precision, name="cell")(memory, x, rows[1])
+            x = torso.stack(self.s.head_layers, "decoder")(hidden)
+            return hidden[-1], torso.head(x, targets)
+
+        if len(x) == 1 or self.is_initializing() or not runs_step_by_step(self.s.hidden_size):
+            return read(self, memory, (x, first))
+        scan = nn.scan(
+            read,
+            variable_broadcast="params",
+            split_rngs={"params": False},
+            check_constancy_invariants=False,
+        )
+        memory, outputs = scan(self, memory, (x[:, None], first[:, None]))
+        return memory, outputs[:, 0]
 
 
 class MinGRU(GRU):

@@ -116,7 +116,7 @@ class RunFolder:
     def read_job(self, env: Any = None) -> Job:
         config = self.read_config()
         trained_on = config.pop("versions")
-        job = make_job(config, env, self.code)
+        job = make_job({"profile": "narrow"} | config, env, self.code)
         for name, now in job.versions.items():
             if trained_on.get(name, now) != now:
                 warnings.warn(

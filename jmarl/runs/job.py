@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from jmarl.envs import Env, EnvSpec
 from jmarl.errors import require
@@ -40,6 +40,7 @@ class RunSettings:
     log_points: Size = 100  # rows per seed in metrics.jsonl, at most
     checkpoint_s: NonNegative = 300.0  # seconds between checkpoints
     devices_per_seed: Size = 1  # more divide its environments and batches among them
+    profile: Literal["auto", "narrow", "wide"] = "auto"  # see `runs.profiles`
     loggers: LoggerNames = ()  # beside metrics.jsonl
 
     @property

@@ -14,7 +14,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jmarl.kernels.backend import platform, tracing_for
 from jmarl.loops.trainer import TrainState
+from jmarl.machine import cores
 from jmarl.runs import checkpoints, devices, hosts
 from jmarl.runs.job import Job
 from jmarl.updates.learner import Metrics
@@ -196,10 +198,17 @@ class Program:
 
         return jax.jit(self._over_seeds(score, per_seed=2, shared=3))
 
-    def _over_seeds(self, one: Callable[..., Any], per_seed: int, shared: int) -> Any:
-        """Map the first `per_seed` arguments of `one` over seeds: across devices, then by vmap."""
+    def _over_seeds(self, of_seed: Callable[..., Any], per_seed: int, shared: int) -> Any:
+        """Map the first `per_seed` arguments over seeds: across devices, then by vmap."""
 
         axes = (0,) * per_seed + (None,) * shared
+        # A user's own products, and an environment's, are exact too unless they say otherwise.
+        products = "highest" if self.job.settings.precision == "float32" else None
+
+        def one(*args: Any) -> Any:
+            idle_cores = 2 * self.lanes * self.job.run.devices_per_seed <= cores()
+            with tracing_for(platform(), idle_cores), jax.default_matmul_precision(products):
+                return of_seed(*args)
 
         def divided(*args: Any) -> Any:
             with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):

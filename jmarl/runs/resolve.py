@@ -5,11 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jmarl.envs import Env, env_options, make_env
 from jmarl.errors import UsageError, require
 from jmarl.imports import is_file, llm_extra
+from jmarl.kernels.backend import known_platform, tracing_for
 from jmarl.runs.algorithms import load_baseline
+from jmarl.runs.devices import split_cpu
 from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
+from jmarl.runs.profiles import suits_wide, tuned_values
 from jmarl.settings import OfflineSettings, OnlineSettings, from_values
 from jmarl.settings.language import LanguageSettings
 from jmarl.settings.schema import MAX_INT
@@ -41,11 +46,17 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
     )
 
     def settings_for(task: str) -> Any:
-        tuned: dict[str, Any] = {}
-        for parent in reversed(baseline.Settings.__mro__):
-            for kind, preset in vars(parent).get("presets", {}).items():
-                tuned |= preset if kind in task.lower() and not is_file(task) else {}
-        return from_values(baseline.Settings, tuned | algo_values, prefix="algo.")
+        tuned = tuned_values(baseline.Settings, task, run.profile)
+        s = from_values(baseline.Settings, tuned | algo_values, prefix="algo.")
+        with tracing_for(platform):
+            return dataclasses.replace(s, precision=s.chosen_precision)
+
+    if not (platform := known_platform()):
+        split_cpu(run.seeds, run.devices_per_seed)  # too late once JAX has started
+        platform = jax.default_backend()
+    is_online, is_auto = issubclass(baseline.Settings, OnlineSettings), run.profile == "auto"
+    require(is_online or run.profile != "wide", "profile=wide is for online algorithms.")
+    run = dataclasses.replace(run, profile="narrow") if is_auto else run
 
     job: Job
     if issubclass(baseline.Settings, OfflineSettings):
@@ -70,6 +81,11 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
         if env is None:
             options = env_options(env_name, **options)
             env = make_env(env_name, **options)
+        length = run.steps or algo_values.get("default_steps")
+        fits = is_auto and suits_wide(baseline.Settings, env_name, env, algo_values, length)
+        if fits and platform != "cpu":
+            run = dataclasses.replace(run, profile="wide")
+            s = settings_for(env_name)
         job = Job(algo, baseline.build, s, env_name, options, env, run)
     require(
         job.iterations * getattr(job.settings, "updates", 1) <= MAX_INT,

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
+from jmarl.kernels.backend import on_cpu
+from jmarl.kernels.products import has_quick_bfloat16
 from jmarl.settings.schema import Fraction, NonNegative, Positive, Rate, Rule, Size, Steps, settings
-from jmarl.settings.shared import Presets
+from jmarl.settings.shared import Precision, Presets
 
 
 def _all_are(kind: type, value: Any, depth: int) -> bool:
@@ -39,7 +41,8 @@ class LanguageSettings:
     thinking: bool = False  # the template's `enable_thinking`
     lora_rank: Rank = 16  # 0 trains every weight
     lora_alpha: Positive = 32.0
-    precision: Literal["float32", "bfloat16"] = "bfloat16"  # of frozen weights and of products
+    # Of frozen weights and of products. auto: bfloat16, except where float32 is quicker.
+    precision: Precision = "auto"
 
     max_new_tokens: Size = 256
     temperature: Positive = 0.7  # these three shape the log-probabilities too
@@ -60,6 +63,20 @@ class LanguageSettings:
     remat: Literal["cheap", "all", "nothing"] = "cheap"  # cheap: recompute all but the products
     sample_batch: Size | None = None  # completions at once; None: 64 on a CPU, else 512
     microbatch_tokens: Size | None = None  # per gradient pass; None: 512 on a CPU, else 2,048
+
+    @property
+    def chosen_precision(self) -> str:
+        if self.precision != "auto":
+            return self.precision
+        return "bfloat16" if has_quick_bfloat16() else "float32"
+
+    @property
+    def batch_limit(self) -> int:
+        return self.sample_batch or (64 if on_cpu() else 512)
+
+    @property
+    def pass_tokens(self) -> int:
+        return self.microbatch_tokens or (512 if on_cpu() else 2048)
 
 
 @settings

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
+from jmarl.kernels.products import resolved
 from jmarl.settings.schema import (
     Count,
     Depth,
@@ -49,6 +50,10 @@ class NetworkSettings(StARformerSettings):
     # Of matrix products' inputs. auto: float32 on a CPU, tf32 on a GPU and bfloat16 on a TPU.
     precision: Precision = "auto"
 
+    @property
+    def chosen_precision(self) -> str:
+        return resolved(self.precision)
+
 
 @settings
 class LearnerSettings(NetworkSettings):
@@ -73,6 +78,9 @@ class TargetSettings(LearnerSettings):
 
 @settings
 class OnlineSettings(LearnerSettings):
+    # What `profile=wide` puts on top of `presets`, keyed as they are. "" occurs in every name.
+    wide: ClassVar[Presets] = {}
+
     num_envs: Size = 32  # per seed
     rollout_steps: Size | None = None  # per iteration; None: one episode, at most 50 steps
     reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
@@ -116,6 +124,7 @@ class ValueSettings(EpsilonSettings):
     huber_delta: Positive | None = None  # None: squared error
 
 
+WIDE_REPLAY = {"num_envs": 512, "batch_size": 64, "updates": 16, "replay_steps": 200_000}
 # A convention for messages forms only if replay is fresh and partners are seldom random.
 TALKING = {
     "gamma": 0.9,
@@ -143,6 +152,13 @@ class QSettings(OffPolicySettings, ValueSettings):
             "lr": 2e-3,
             "epsilon_decay": 0.2,
         },
+    }
+
+    wide: ClassVar[Presets] = {
+        "": WIDE_REPLAY | {"default_steps": 8_000_000},
+        "reference": {"default_steps": 16_000_000, "replay_steps": 50_000},
+        "speaker_listener": {"replay_steps": 50_000},
+        "smax": {"default_steps": 10_000_000, "batch_size": 128, "updates": 8},
     }
 
     double_q: bool = True
@@ -194,6 +210,8 @@ class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
         "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
     }
 
+    wide: ClassVar[Presets] = {"": WIDE_REPLAY | {"default_steps": 6_000_000}}
+
     default_steps: Steps = 1_000_000
     gamma: Fraction = 0.85
 
@@ -223,6 +241,11 @@ class PPOSettings(OnPolicySettings):
             "lr": 5e-3,
             "entropy_weight": 0.02,
         },
+    }
+
+    wide: ClassVar[Presets] = {
+        "": {"default_steps": 16_000_000, "num_envs": 512},
+        "smax": {"default_steps": 10_000_000, "num_envs": 1024},
     }
 
     default_steps: Steps = 4_000_000
