@@ -2,7 +2,8 @@
 
     python benchmarks/llm_launches.py [--only qwen2.5-3b] [--loops] [--operations]
 
-No GPU and no weights are needed; see h100.py. Sampling is the largest batch that a run would form.
+No GPU and no weights are needed; see h100.py. Sampling is one batch of an iteration: of 4 prompts, or
+for `…-full` and the memory agent the largest that a run would form.
 An update is of 32 samples, each a prompt and a whole completion.
 """
 
@@ -43,7 +44,8 @@ class Case(NamedTuple):
 CASES = {
     "qwen2.5-3b": Case(QWEN_3B, GroupSettings(), 2, 256),
     "qwen2.5-3b-top-p": Case(QWEN_3B, GroupSettings(top_p=0.9), 2, 256),
-    "qwen3-4b-memory": Case(QWEN_4B, MemorySettings(), 1, MemorySettings.prompt_tokens),
+    "qwen2.5-3b-full": Case(QWEN_3B, GroupSettings(prompts=32), 2, 256),
+    "qwen3-4b-memory": Case(QWEN_4B, MemorySettings(prompts=32), 1, MemorySettings.prompt_tokens),
 }
 
 
@@ -55,7 +57,9 @@ def compiled(function: Any, static: int, *arguments: Any, donated: Any = ()) -> 
 def count(name: str, loops: bool, operations: bool) -> None:
     fields, s, agents, width = CASES[name]
     config, shaped = decoder_config(fields, name), jax.ShapeDtypeStruct
-    module = Decoder(config, s.chosen_precision, s.remat, s.lora_alpha / s.lora_rank)
+    module = Decoder(
+        config, s.chosen_precision, s.remat, s.lora_alpha / s.lora_rank, h100.USABLE_BYTES
+    )
     large = {"embedding", *config.matrices}
     weights = {
         key: shaped(shape, module.precision if key in large else "float32")
@@ -65,7 +69,7 @@ def count(name: str, loops: bool, operations: bool) -> None:
     adapter = {"lora": new_adapter(config, s.lora_rank, np.random.default_rng(0))}
     sampling, group, began = answering.sampling_of(s), s.group_size, time.perf_counter()
 
-    many = [(0, 0)] * s.batch_limit
+    many = [(0, 0)] * s.prompts
     rows = agents * len(next(answering.batches(many, [width], s.batch_limit // agents, group))[0])
     sampler = compiled(
         *(generate, 1, module, base | jax.tree.map(lambda x: x.repeat(agents, 1), adapter)),
@@ -84,20 +88,25 @@ def count(name: str, loops: bool, operations: bool) -> None:
     learner = Learner(adapter, jax.eval_shape(text.new_moments, adapter))
     step = compiled(text.apply_gradient, 0, learner, adapter, 0.0, 0.0, 1.0, donated=0)
 
-    token = max(h100.blocks(sampler).inner, key=lambda loop: loop.passes is None)
+    stretch = max(h100.blocks(sampler).inner, key=lambda loop: loop.passes is None)
+    tokens = stretch.main_loop.passes or 1
     one_pass, applied = h100.blocks(gradient), h100.blocks(step)
     # Beside each program lie every agent's adapter and its two moments.
     held = 3 * agents * sum(x.nbytes for x in jax.tree.leaves(adapter)) / 2**20
     peaks = [(h100.memory_mib(program) + held) / 2**10 for program in (sampler, gradient)]
     print_row(
         [
-            *(name, f"{rows * group} of {width} + {s.max_new_tokens}", f"{token.launches:,}"),
+            *(
+                name,
+                f"{rows * group} of {width} + {s.max_new_tokens}",
+                f"{stretch.launches / tokens:,.0f}",
+            ),
             f"{len(passes) * one_pass.launches + applied.launches:,} in {len(passes)} passes",
-            f"{token.waits} / {len(passes) * one_pass.waits + applied.waits}",
+            f"{stretch.waits / tokens:.3g} / {len(passes) * one_pass.waits + applied.waits}",
             *(" / ".join(f"{peak:.1f}" for peak in peaks), f"{time.perf_counter() - began:.0f}"),
         ]
     )
-    for block in (token, one_pass) if loops or operations else ():
+    for block in (stretch, one_pass) if loops or operations else ():
         show(block, operations)
 
 

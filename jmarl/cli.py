@@ -77,6 +77,9 @@ def _train(words: list[str]) -> int:
     words = [word for word in words if word not in flags]
     configs = overrides.compose(words, multirun=bool(flags & MULTIRUN))
     if flags & HELP:
+        from jmarl.runs.devices import share_accelerator
+
+        share_accelerator()
         jobs = [_job(config)[0].as_config() for config in configs]
         print(yaml.safe_dump_all(jobs, sort_keys=False), end="")
         return 0

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -24,7 +25,7 @@ def cpu_features() -> set[str]:
     return set(_words(Path("/proc/cpuinfo")))
 
 
-def memory(root: Path = Path("/")) -> tuple[int, int]:
+def host_memory(root: Path = Path("/")) -> tuple[int, int]:
     """The host's whole and free bytes, within the limits of this process's cgroups.
 
     A container or a Slurm job sees all of the machine's memory, and is killed at its own limit.
@@ -45,6 +46,14 @@ def memory(root: Path = Path("/")) -> tuple[int, int]:
                 whole = min(whole, int(limit[0]))
                 free = min(free, int(limit[0]) - int(used[0]) + int(cache))  # caches give way
     return whole, free
+
+
+def device_memory(device: Any) -> tuple[int, int]:
+    """Its whole and free bytes. A CPU's devices all have the host's."""
+    stats = device.memory_stats() or {}
+    if "bytes_limit" not in stats:
+        return host_memory()
+    return stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
 
 
 def cache_folder(name: str) -> Path:

@@ -74,7 +74,7 @@ class History(Env):
     def __init__(self, env: Env, target_return: float | None = None, rewards: bool = True) -> None:
         self.env, self.target_return, self.batch_axis = env, target_return, env.batch_axis
         self.spec, self.rewards = history_spec(env.spec), rewards
-        self.parallel_episodes = env.parallel_episodes
+        self.parallel_episodes, self.on_host = env.parallel_episodes, env.on_host
         if hasattr(env, "draw"):
             self.draw = lambda axes, state: env.draw(axes, state.inner)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jmarl.errors import require
+from jmarl.kernels.backend import on_cpu
 from jmarl.llm.models.lora import new_adapter
 from jmarl.llm.models.tokenizer import Tokens
 from jmarl.llm.packing import Sample, by_prompt, pack
@@ -167,7 +168,8 @@ class Network:
             total = _add_gradient(
                 module, loss, total, params, self.base.variables, rows, sampling, *batch
             )
-            jax.block_until_ready(total)  # so that queued passes do not each hold their memory
+            if on_cpu():  # where queued passes would each hold their memory
+                jax.block_until_ready(total)
         learner = Learner(
             params, opt_state or self.placement.put(_new_moments(params, self.moment_precision))
         )
@@ -183,7 +185,7 @@ class Network:
     @property
     def moment_precision(self) -> str:
         """For a whole model, Adam's moments are most of the memory."""
-        return self.s.precision if self.role.owns == "weights" else "float32"
+        return self.s.chosen_precision if self.role.owns == "weights" else "float32"
 
     def _readings(
         self, samples: Sequence[Sample], part: text.Loss, sampling: Sampling

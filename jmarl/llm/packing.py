@@ -68,7 +68,7 @@ def pack(samples: Sequence[Sample], tokens: int) -> Iterator[Microbatch]:
             rows += [fresh] * bool(fresh.used)
     if rows and length >= ROW_TOKENS:  # Shorter ones cost less than compiling another shape does.
         length = bucket(max(ROW_TOKENS // 2, *(row.used for row in rows)))
-    count = max(1, tokens // length)
+    count = max(1, min(tokens // length, bucket(len(rows))))
     for start in range(0, len(rows), count):
         yield _laid_out(samples, rows[start : start + count], (count, length))
 

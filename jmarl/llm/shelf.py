@@ -40,6 +40,6 @@ class Shelf:
             return Base({})
         key = role.model, role.placement
         if (base := self._bases.get(key)) is None:
-            params = role.placement.put(self.model(role).read(self.s.precision))
+            params = role.placement.put(self.model(role).read(self.s.chosen_precision))
             base = self._bases[key] = Base({"params": params})
         return base

@@ -1,6 +1,8 @@
 """Greedy play of whole episodes."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.base import Env, Outcome, State
+from jmarl.kernels.backend import on_cpu
 from jmarl.loops.actors import Actor, to_env_action
 from jmarl.loops.trainer import acting_params, repeat
 from jmarl.updates.learner import Metrics, Params
+
+STRETCH = 32  # steps that an accelerator plays before the host asks whether all episodes are over
 
 
 class Play(NamedTuple):
@@ -36,27 +41,31 @@ def greedy_step(
 
 def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) -> Metrics:
     """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins"."""
-    width = env.parallel_episodes
+    width, longest = env.parallel_episodes, env.spec.max_steps
+    stretch = 1 if on_cpu() or env.on_host else math.ceil(longest / math.ceil(longest / STRETCH))
 
     def block(index: Array, _: None) -> tuple[None, Metrics]:
-        keys = jax.random.split(jax.random.fold_in(key, index), env.spec.max_steps + 1)
+        keys = jax.random.split(jax.random.fold_in(key, index), longest + 1)
         wanted = index * width + jnp.arange(width) < episodes
 
-        def step(carry: Any) -> Any:
+        def step(_: Any, carry: Any) -> Any:
             play, running, returns, won = carry
+            running &= play.time < longest
             play, outcome = greedy_step(env, actor, params, play, keys[play.time])
             returns += jnp.where(running[:, None], outcome.reward, 0)
             won |= running & outcome.won
             return play, running & ~(outcome.terminated | outcome.truncated), returns, won
 
         def unfinished(carry: Any) -> Array:
-            return carry[1].any() & (carry[0].time < env.spec.max_steps)
+            return carry[1].any() & (carry[0].time < longest)
 
         play = begin(env, actor, keys[-1], width)
         returns = jnp.zeros((width, env.spec.num_agents))
         # The spare ones play to their ends too, which frees an environment on the host.
         start = play, jnp.ones_like(wanted), returns, jnp.zeros_like(wanted)
-        returns, won = jax.lax.while_loop(unfinished, step, start)[2:]
+        returns, won = jax.lax.while_loop(
+            unfinished, partial(jax.lax.fori_loop, 0, stretch, step), start
+        )[2:]
         returns, won = jnp.where(wanted[:, None], returns, 0), won & wanted
         return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
 

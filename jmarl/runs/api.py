@@ -9,11 +9,12 @@ from typing import Any
 
 from jmarl.envs import Env
 from jmarl.envs.conformance import check_shapes
-from jmarl.errors import UsageError, require
+from jmarl.errors import require
 from jmarl.files import PathLike
 from jmarl.llm.tasks.base import Problems
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints, hosts
+from jmarl.runs.devices import share_accelerator
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
 from jmarl.runs.loggers import require_loggers
@@ -131,11 +132,13 @@ def program_for(job: Job) -> Program:
 
 def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Position]:
     """A run's program, its learner for all seeds, and how far it has come."""
+    share_accelerator()
     folder = RunFolder(run)
     job = folder.read_job(env)
     run_alone = dataclasses.replace(job.run, devices_per_seed=1)  # this machine may have fewer
     program = program_for(dataclasses.replace(job, run=run_alone))
-    saved = checkpoints.latest(folder.checkpoints)
-    if saved is None:
-        raise UsageError(f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
-    return program, program.read_learner(saved), Position.read(saved)
+    found = checkpoints.read_latest(
+        folder.checkpoints, lambda saved: (program.read_learner(saved), Position.read(saved))
+    )
+    require(found, f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
+    return program, *found

@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,18 @@ def latest(directory: Path) -> Path | None:
             f"To train from the start, delete {directory} and any summary.json beside it."
         )
     return None
+
+
+def read_latest(directory: Path, read: Callable[[Path], Any]) -> Any:
+    """`read(the newest)`, or None without one. A run that is training may remove it meanwhile."""
+    while True:
+        before = _committed(directory)
+        try:
+            saved = latest(directory)
+            return saved and read(saved)
+        except (OSError, UsageError):
+            if _committed(directory) == before:
+                raise
 
 
 def drop_newer(directory: Path, iteration: int) -> None:

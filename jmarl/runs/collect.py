@@ -10,6 +10,7 @@ from jmarl.datasets.files import prepared, save_dataset
 from jmarl.envs import Env
 from jmarl.errors import require, unknown
 from jmarl.runs.api import PathLike, env_config
+from jmarl.runs.devices import share_accelerator
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.resolve import make_job
 from jmarl.runs.source import Source
@@ -36,6 +37,7 @@ def collect(
 
     `random` takes an `env` in place of a run. A run that trained on an `Env` needs it again.
     """
+    share_accelerator()
     parts = _parts_of(quality)
     episodes = checked("episodes", episodes, Size | None)
     require(

@@ -7,12 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh
 
 from jmarl.errors import UsageError, require
 from jmarl.loops.sharding import DATA_AXIS
-from jmarl.machine import cache_folder, cores
+from jmarl.machine import cache_folder, cores, device_memory
 
 SEED_AXIS = "seed"
 
@@ -66,19 +65,26 @@ def size_in_bytes(shapes: Any) -> int:
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(shapes))
 
 
+def working_bytes(compiled: Any) -> int:
+    """What a call needs on each device beside the run's state."""
+    return compiled.memory_analysis().temp_size_in_bytes
+
+
+def share_accelerator() -> None:
+    """Take a GPU's memory as it is needed, if JAX has not started. A run may hold most of it."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def whole_memory(mesh: Mesh) -> int:
     """Of one device, in bytes."""
-    stats = mesh.local_devices[0].memory_stats() or {}
-    return stats.get("bytes_limit") or psutil.virtual_memory().total
+    return device_memory(mesh.local_devices[0])[0]
 
 
 def require_memory(mesh: Mesh, needed: int, what: str, remedy: str) -> None:
     """Refuse `needed` bytes, summed over the mesh, if its devices have less free."""
-    stats = mesh.local_devices[0].memory_stats()
-    if stats and "bytes_limit" in stats:
-        free = (stats["bytes_limit"] - stats["bytes_in_use"]) * mesh.shape.get(SEED_AXIS, mesh.size)
-    else:
-        free = psutil.virtual_memory().available
+    device = mesh.local_devices[0]
+    pools = 1 if device.platform == "cpu" else mesh.shape.get(SEED_AXIS, mesh.size)
+    free = device_memory(device)[1] * pools
     require(
         needed <= 0.9 * free,
         f"{what} would take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB are free. "

@@ -22,8 +22,8 @@ class OfflineProgram(Program):
     def feed(self) -> Feed:
         return Feed(self.job.batches, self.mesh, self.job.settings.device_gib)
 
-    def check(self) -> None:
-        super().check()
+    def check_sizes(self) -> None:
+        super().check_sizes()
         copies = 2 if self.mesh.devices.flat[0].platform == "cpu" else self.mesh.size
         devices.require_memory(self.mesh, copies * self.feed.bytes, "The data", "algo.device_gib")
 

@@ -36,7 +36,9 @@ class Policy:
 
     def __init__(self, job: Job, params: Any) -> None:
         self.spec, self.params, self._actor, s = job.spec, params, job.trainer.actor, job.settings
-        described: Any = types.SimpleNamespace(spec=job.spec, batch_axis=0, parallel_episodes=1)
+        described: Any = types.SimpleNamespace(
+            spec=job.spec, batch_axis=0, parallel_episodes=1, on_host=False
+        )
         wrapped = with_history(described, s, getattr(s, "previous_action", False))
         self._history = wrapped if isinstance(wrapped, History) else None
         self._needs_reward, self._step = history_signal(s) != "none", jax.jit(self._act)

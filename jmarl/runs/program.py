@@ -69,20 +69,34 @@ class Program:
         return jax.tree.map(lambda x: self._per_seed(x.dtype, x.shape[1:]), shapes)
 
     def check(self) -> None:
-        """Refuse a job that clearly exceeds the free memory."""
-        s, seeds = self.job.settings, self.lanes
+        """Refuse a job that exceeds the free memory: at once if its sizes show it, or compiled."""
+        self.check_sizes()
+        run = self.job.run
+        self.compile("init", "chunk", *["evaluate"] * bool(run.evaluations or run.eval_episodes))
+        scratch = max(map(devices.working_bytes, self._compiled.values()))
+        needed = devices.size_in_bytes(self.shapes) + scratch * self.mesh.shape[devices.SEED_AXIS]
+        remedy = "seeds, algo.hidden_size, or the environments or batch of an update"
+        devices.require_memory(self.mesh, needed, "The compiled program", self._or_narrow(remedy))
+
+    def check_sizes(self) -> None:
+        """Against lower bounds, the first of them before tracing, which fails on absurd sizes."""
         spec, trainer = self.job.spec, self.job.trainer
-        step_bytes = 4 * seeds * spec.num_agents * (spec.obs_size + s.hidden_size)
-        work = int(step_bytes * trainer.steps_per_iteration), step_bytes * trainer.steps_per_batch
-        # Before any tracing, which cannot even describe absurd sizes.
-        devices.require_memory(self.mesh, work[0], "One rollout", "algo.num_envs or seeds")
-        devices.require_memory(self.mesh, work[1], "One batch", "algo.batch_size or seeds")
+
+        def require(needed: float, what: str, setting: str) -> None:
+            remedy = self._or_narrow(f"algo.{setting} or seeds")
+            devices.require_memory(self.mesh, int(needed), what, remedy)
+
+        step_bytes = 2 * self.lanes * spec.num_agents * spec.obs_size
+        require(step_bytes * trainer.steps_per_iteration, "One rollout", "num_envs")
+        require(step_bytes * trainer.steps_per_batch, "One batch", "batch_size")
+        require(4 * self.lanes * self.job.settings.hidden_size, "The networks", "hidden_size")
         replay, total = (devices.size_in_bytes(x) for x in (self.shapes.buffer, self.shapes))
         if 2 * replay > total:
-            what, remedy = f"Replay for {seeds} seed(s)", "algo.replay_steps or seeds"
-        else:
-            what, remedy = "The networks", "algo.hidden_size or seeds"
-        devices.require_memory(self.mesh, total + sum(work), what, remedy)
+            require(total, f"Replay for {self.lanes} seed(s)", "replay_steps")
+        require(total, "The networks", "hidden_size")
+
+    def _or_narrow(self, remedy: str) -> str:
+        return remedy + ", or set profile=narrow" * (self.job.run.profile == "wide")
 
     def describe(self) -> str:
         replay = devices.size_in_bytes(self.shapes.buffer)

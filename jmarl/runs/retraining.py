@@ -1,6 +1,7 @@
 """Train one seed of a job again, to stop where it first reaches a score or to keep its episodes.
 
-A run stores only its last checkpoint. Its keys come from its seed, so training repeats it.
+A run stores only its last checkpoint. Its keys come from its seed, so on a CPU training repeats it.
+An accelerator's rounding varies, so scores here are always measured and never taken from the run.
 """
 
 import dataclasses
@@ -53,7 +54,6 @@ class Retraining:
         """The state before each iteration."""
         job, program = self.job, Program(self.job)
         program.check()
-        program.compile("init", "chunk", "evaluate")
         state, healthy = program.init(), np.ones(1, bool)
         best, due = -np.inf, 1
         with progress_bar(f"Repeating {Path(job.algo).stem}", job.iterations, False) as show:

@@ -37,7 +37,7 @@ class TextProgram:
         job, s, roles = self.job, self.job.settings, self.trainer.roles
         needed: Counter[Any] = Counter()
         frozen = {(r.model, r.placement): r for r in roles.values() if r.owns != "weights"}
-        narrow = 4 if s.precision == "float32" else 2
+        narrow = 2 if s.precision == "bfloat16" else 4
         for role in frozen.values():
             needed[role.placement] += job.shelf.model(role).size * narrow
         for role in roles.values():

@@ -19,6 +19,7 @@ from jmarl.runs.interrupts import Interrupted, deferred_signals
 from jmarl.runs.job import Job
 from jmarl.runs.loggers import Loggers
 from jmarl.runs.program import Program
+from jmarl.runs.saving import Saver
 from jmarl.runs.scores import Figures, known_mean, update_figures
 
 EVALUATION_EPISODES = 128  # during a run
@@ -95,6 +96,7 @@ class Training:
         program, job, run = self.program, self.job, self.job.run
         if not self.quiet:
             seeds = f"{len(job.points)} points × " * bool(job.points) + f"{run.seeds} seed(s)"
+            seeds += ", wide profile" * (run.profile == "wide") + f", {job.settings.precision}"
             logger.info(f"{job.title}: {seeds}{program.describe()}, in {self.folder.resume_as}")
         if saved:
             self.at = Position.read(saved)
@@ -113,6 +115,7 @@ class Training:
         length, saved_at, signal = 1, time.monotonic(), 0
         with (
             deferred_signals() as signals,
+            contextlib.closing(Saver(self.folder.checkpoints)) as saver,
             progress_bar(job.title, job.iterations, self.quiet) as show,
         ):
             while not self._finished() and not signal:
@@ -132,8 +135,9 @@ class Training:
                     time.monotonic() - saved_at >= job.run.checkpoint_s,
                     signals[0] if signals else 0,
                 )
+                saver.raise_failure()
                 if due or signal or self._finished():
-                    self._save(state)
+                    self._save(state, saver)
                     saved_at = time.monotonic()
         if signal:
             message = f"Stopped and saved. Continue with `jmarl resume {self.folder.resume_as}`."
@@ -189,11 +193,11 @@ class Training:
         scores = "".join(f"  {name} {value:.2f}" for name, value in self.latest.items())
         return f"{self.at.speed:,} steps/s{scores}"
 
-    def _save(self, state: TrainState) -> None:
+    def _save(self, state: TrainState, saver: Saver) -> None:
         at, finished = self.at, self._finished()
         at.compile_s = self.compiled_earlier_s + self.program.compile_s
         parts = self.program.parts(state, finished) | at.as_part()
-        checkpoints.save(self.folder.checkpoints, at.iteration, parts, finished)
+        saver.save(at.iteration, parts, finished)
 
 
 def summary_of(job: Job, at: Position, scores: Figures) -> dict[str, Any]:

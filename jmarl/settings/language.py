@@ -62,7 +62,7 @@ class LanguageSettings:
     reference_devices: Devices | None = None  # None: the agent's
     remat: Literal["cheap", "all", "nothing"] = "cheap"  # cheap: recompute all but the products
     sample_batch: Size | None = None  # completions at once; None: 64 on a CPU, else 512
-    microbatch_tokens: Size | None = None  # per gradient pass; None: 512 on a CPU, else 2,048
+    microbatch_tokens: Size | None = None  # per gradient pass; None: 512 on a CPU, else 4,096
 
     @property
     def chosen_precision(self) -> str:
@@ -76,7 +76,7 @@ class LanguageSettings:
 
     @property
     def pass_tokens(self) -> int:
-        return self.microbatch_tokens or (512 if on_cpu() else 2048)
+        return self.microbatch_tokens or (512 if on_cpu() else 4096)
 
 
 @settings

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jmarl.kernels.bits import dithered
+from jmarl.kernels.products import exact_einsum, storage
 from jmarl.updates.learner import Learner, Params
 from jmarl.updates.tokens import Sampling, token_log_probs
 
@@ -62,7 +63,7 @@ def read(module: Any, variables: Any, rows: Rows, sampling: Sampling) -> Reading
         features[rows.source], unembedding, rows.target, rows.owner >= 0, sampling, precision
     )
     head = variables.get("value", {}).get("head", jnp.zeros((2, features.shape[1] + 1, 0)))
-    values = jnp.einsum("sew,ewo->eso", features[rows.ends], head[:, :-1]) + head[:, -1:]
+    values = exact_einsum("sew,ewo->eso", features[rows.ends], head[:, :-1]) + head[:, -1:]
     return Reading(log_prob, rows.owner, values[0], values[1])
 
 
@@ -104,7 +105,7 @@ def add_gradient(
     """
 
     def weighted(params: Params) -> Array:
-        return weight @ loss(read(module, frozen | params, rows, sampling), **data)
+        return (weight * loss(read(module, frozen | params, rows, sampling), **data)).sum()
 
     return jax.tree.map(jnp.add, total, jax.value_and_grad(weighted)(params))
 
@@ -117,7 +118,7 @@ def adamw(
 
 
 def new_moments(params: Params, precision: str = "float32") -> optax.OptState:
-    return adamw().init(jax.tree.map(lambda x: x.astype(precision), params))
+    return adamw().init(jax.tree.map(lambda x: x.astype(storage(precision)), params))
 
 
 def apply_gradient(learner: Learner, grads: Params, *hyper: ArrayLike) -> tuple[Learner, Array]:

@@ -10,10 +10,12 @@ from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
+from jmarl.kernels.backend import on_cpu
 from jmarl.kernels.products import project
+from jmarl.kernels.scans import unrolled_scan
 
 BLOCK = 256  # of the vocabulary; a draw picks a block, and then a token in it
-CHUNK = 128  # tokens whose logits exist at one time
+CHUNK, WIDE_CHUNK = 128, 2048  # tokens whose logits exist at one time: on a CPU, and elsewhere
 
 
 @jax.tree_util.register_dataclass
@@ -66,8 +68,8 @@ def token_log_probs(
 ) -> Array:
     """log π [token] from features [token, width], and 0 where not `valid`.
 
-    Only `CHUNK` rows of logits exist at once, in the gradient too. A chunk without a valid token
-    is skipped.
+    Only a chunk of the logits exists at once, in the gradient too. A CPU skips a chunk without a
+    valid token; an accelerator's host would have to wait to learn that.
     """
 
     def score(features: Array, tokens: Array) -> Array:
@@ -77,13 +79,15 @@ def token_log_probs(
     @partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names("log_total"))
     def chunk(part: list[Array]) -> Array:
         features, tokens, valid = part
+        if not on_cpu():
+            return score(features, tokens)
         return jax.lax.cond(valid.any(), score, lambda *_: jnp.zeros(size), features, tokens)
 
     def chunked(x: Array) -> Array:
         padding = [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)
         return jnp.pad(x, padding).reshape(-1, size, *x.shape[1:])
 
-    size = min(CHUNK, len(tokens))
+    size = min(CHUNK if on_cpu() else WIDE_CHUNK, len(tokens))
     log_prob = jax.lax.map(chunk, [chunked(x) for x in (features, tokens, valid)])
     return jnp.where(valid, log_prob.ravel()[: len(tokens)], 0)
 
@@ -121,13 +125,17 @@ def _lowest_kept(logits: Array, sampling: Sampling) -> Array:
 
     # A sort of the vocabulary would be far slower than this search for the threshold, which goes
     # through its bits. Positive floats are ordered as their bits are.
-    def refine(index: Array, bits: Array) -> Array:
-        higher = bits | (1 << (29 - index))
-        above = probability >= jax.lax.bitcast_convert_type(higher, jnp.float32)
-        mass = jnp.where(above, probability, 0).sum(-1, keepdims=True)
-        return jnp.where(mass >= top_p, higher, bits)
+    def refine(bits: Array, shift: Array) -> tuple[Array, None]:
+        found = bits
+        for higher in (bits | (digit << shift) for digit in range(1, 2**at_once)):
+            above = probability >= jax.lax.bitcast_convert_type(higher, jnp.float32)
+            mass = jnp.where(above, probability, 0).sum(-1, keepdims=True)
+            found = jnp.where(mass >= top_p, higher, found)
+        return found, None
 
-    bits = jax.lax.fori_loop(0, 30, refine, jnp.zeros((*logits.shape[:-1], 1), jnp.int32))
+    at_once = 1 if on_cpu() else 3  # bits; an accelerator is bound by reading, not by adding
+    nothing = jnp.zeros((*logits.shape[:-1], 1), jnp.int32)
+    bits = unrolled_scan(refine, nothing, jnp.arange(0, 30, at_once), reverse=True)[0]
     kept = probability >= jax.lax.bitcast_convert_type(bits, jnp.float32)
     return jnp.where(kept, logits, jnp.inf).min(-1, keepdims=True)
 

@@ -21,6 +21,7 @@ from jmarl.llm.models.lora import merged
 from jmarl.llm.models.scratch import is_scratch, scratch_folder
 from jmarl.llm.models.tokenizer import Tokenizer, Tokens
 from jmarl.llm.models.weights import Weights, read_json, write_weights
+from jmarl.machine import device_memory
 from jmarl.settings.language import LanguageSettings
 
 COMPANIONS = (  # of config.json and the weights
@@ -87,7 +88,8 @@ def load_model(
         tokenizer.size <= config.vocabulary,
         f"{name} has {tokenizer.size} tokens, and embeddings for only {config.vocabulary}.",
     )
-    module = Decoder(config, s.precision, s.remat, s.lora_alpha / max(s.lora_rank, 1))
+    lora_scale, room = s.lora_alpha / max(s.lora_rank, 1), device_memory(jax.local_devices()[0])[0]
+    module = Decoder(config, s.chosen_precision, s.remat, lora_scale, room)
     return LanguageModel(module, weights, tokenizer, config.context)
 
 

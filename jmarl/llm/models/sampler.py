@@ -4,6 +4,8 @@ A group lives in one row of the cache: first the prompt, which is read once, and
 completion for every step. A mask keeps the completions from seeing each other.
 """
 
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -11,9 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.kernels.backend import on_cpu
 from jmarl.kernels.products import project
 from jmarl.llm.models.decoder import Decoder
 from jmarl.updates.tokens import Sampling, draw_tokens
+
+STRETCH = 8  # tokens that an accelerator draws before the host asks whether all have stopped
 
 
 class Completions(NamedTuple):
@@ -69,6 +74,8 @@ def generate(
     with_cache = cached and isinstance(module, Decoder)
     if with_cache:
         features, memory = read(module.empty_cache(rows, width), prompts, 0, width)
+        if not on_cpu():
+            variables, memory = module.unstacked(variables, memory, rows * group)
         room = ((0, 0),) * 3 + ((0, slots - width), (0, 0))
         memory = jax.tree.map(lambda x: jnp.pad(x, room), memory)
     else:
@@ -84,7 +91,7 @@ def generate(
         )
         return done, live & (token[..., None] != stops).all(-1) & (step + 1 < limit)
 
-    def advance(carry: Any) -> Any:
+    def advance(_: Any, carry: Any) -> Any:
         step, features, memory, done, live = carry
         done, live = choose(step, features, done, live)
         features, memory = read(memory, done.tokens[:, :, step], width + step * group)
@@ -93,4 +100,5 @@ def generate(
     nothing = jnp.zeros((rows, group, steps), jnp.int32)
     empty = Completions(nothing, nothing.astype(jnp.float32), nothing[..., 0])
     start = 0, features[:, -1:].repeat(group, 1), memory, empty, limit > 0
-    return jax.lax.while_loop(lambda carry: carry[-1].any(), advance, start)[3]
+    stretch = partial(jax.lax.fori_loop, 0, 1 if on_cpu() else math.gcd(steps, STRETCH), advance)
+    return jax.lax.while_loop(lambda carry: carry[-1].any(), stretch, start)[3]

@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 
 from jmarl.errors import UsageError, require
 from jmarl.kernels.bits import Bits
+from jmarl.kernels.products import storage
 from jmarl.llm.models.config import DecoderConfig
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -53,7 +54,7 @@ class Weights:
         with self._opened() as holders:
             for name, where, tensor, shape in _tensors(self.config):
                 if name not in params:
-                    dtype = jnp.dtype(precision if len(shape) == 2 else "float32")
+                    dtype = jnp.dtype(storage(precision) if len(shape) == 2 else "float32")
                     params[name] = np.empty(self.config.shapes[name], dtype)
                 params[name][where] = holders[tensor].get_tensor(tensor)
         return {
