@@ -8,6 +8,7 @@ from scores import ALGORITHMS
 
 CASES = [(f"algo={name} env=mpe/spread", 400_000) for name in ALGORITHMS] + [
     ("algo=qmix env=mpe/spread algo.torso=gru", 100_000),
+    ("algo=qmix env=mpe/spread algo.torso=mingru", 100_000),
     ("algo=qmix env=mpe/spread algo.torso=starformer", 15_000),
     ("algo=qmix env=mpe/spread algo.replay=prioritised", 400_000),
     ("algo=qmix env=mpe/spread seeds=10", 100_000),

@@ -1,8 +1,8 @@
-"""Where each `peer_…` workload spends its time, and how far that is from its arithmetic alone.
+"""Where each `peer_…` workload spends its time, and its share of the machine's peak.
 
     python benchmarks/floors.py
 
-The floor is the iteration's matrix products at the speed of one large bfloat16 product. Acting,
+The peak is the speed of one large float32 product. Only products count towards it. Acting,
 replay and learning are differences between programs that do one part more than the last.
 """
 
@@ -19,9 +19,12 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from measure import print_header, print_row
 from speed import REPLAYING, STEPS
 
+from jmarl.kernels.backend import tracing_for
+from jmarl.kernels.products import exact_matmul
 from jmarl.loops.off_policy import off_policy
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.trainer import Clock, acting_params
+from jmarl.machine import cores
 from jmarl.overrides import compose
 from jmarl.runs.devices import compiler_options, seed_mesh
 from jmarl.runs.resolve import make_job
@@ -30,18 +33,15 @@ from jmarl.updates.batch import Batch
 KEY = jax.random.key(0)
 
 
-def operations(jaxpr: Jaxpr, trips: list[int]) -> int:
-    """In matrix products. `trips` are the counts of nested loops that the jaxpr leaves open."""
+def operations(jaxpr: Jaxpr) -> int:
+    """In matrix products."""
     count = 0
     for step in jaxpr.eqns:
         if step.primitive.name == "dot_general":
             left, out = (getattr(v.aval, "shape", ()) for v in (step.invars[0], step.outvars[0]))
             summed = step.params["dimension_numbers"][0][0]
             count += 2 * math.prod(out) * math.prod(left[axis] for axis in summed)
-        is_open = step.primitive.name == "while"
-        times = math.prod(trips[:1]) if is_open else step.params.get("length", 1)
-        inner = jaxprs_in_params(step.params)
-        count += times * sum(operations(each, trips[is_open:]) for each in inner)
+        count += step.params.get("length", 1) * sum(map(operations, jaxprs_in_params(step.params)))
     return count
 
 
@@ -56,9 +56,9 @@ def seconds(step: Callable[[Any], Any], state: Any) -> float:
 
 def peak_speed(size: int = 2048) -> float:
     def multiply(x: jax.Array) -> Any:
-        return x, jnp.matmul(x, x, preferred_element_type=jnp.float32)
+        return x, exact_matmul(x, x)
 
-    return 2 * size**3 / seconds(multiply, jnp.ones((size, size), jnp.bfloat16))
+    return 2 * size**3 / seconds(multiply, jnp.ones((size, size)))
 
 
 def only_read(learner: Any, batch: Batch, weight: Any, clock: Clock) -> Any:
@@ -66,7 +66,7 @@ def only_read(learner: Any, batch: Batch, weight: Any, clock: Clock) -> Any:
 
 
 def report(name: str, peak: float) -> None:
-    job = make_job(compose([f"experiment=peer_{name}"])[0])
+    job = make_job(compose([f"experiment=peer_{name}", "algo.precision=float32"])[0])
     s, env, trainer = job.settings, job.env, job.trainer
     assert env
     clock = Clock.at(KEY, jnp.int32(job.iterations // 2), job.iterations)
@@ -90,13 +90,12 @@ def report(name: str, peak: float) -> None:
         reader = off_policy(env, trainer.actor, s, lambda key: learner, only_read)
         stored = seconds(lambda state: reader.iterate(state, clock), fresh())
     whole = seconds(iterate, fresh())
-    trips = [s.updates] if replaying else [s.epochs, s.minibatches]
-    count = operations(jax.make_jaxpr(iterate)(jax.eval_shape(fresh)).jaxpr, trips)
+    count = operations(jax.make_jaxpr(iterate)(jax.eval_shape(fresh)).jaxpr)
     parts = world, played - world, stored - played, whole - stored
     print_row(
         [
             *(name, f"{1e6 * whole / steps:,.1f}", *(f"{part / whole:.0%}" for part in parts)),
-            *(f"{count / steps / 1e6:,.2f}", f"{whole / (count / peak):.1f}"),
+            *(f"{count / steps / 1e6:,.2f}", f"{count / peak / whole:.0%}"),
         ]
     )
 
@@ -105,8 +104,9 @@ if __name__ == "__main__":
     peak = peak_speed()
     print_header(
         *("Workload", "µs per step", "Environment", "Acting", "Replay", "Learning"),
-        *("MFLOP per step", "Time over floor"),
+        *("MFLOP per step", "Share of the peak"),
     )
-    for name in STEPS:
-        report(name, peak)
+    with tracing_for(jax.default_backend(), idle_cores=cores() > 1):  # as a run of one seed
+        for name in STEPS:
+            report(name, peak)
     print(f"\nOne large product: {peak / 1e9:,.0f} GFLOP/s")

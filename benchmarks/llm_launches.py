@@ -2,7 +2,7 @@
 
     python benchmarks/llm_launches.py [--only qwen2.5-3b] [--loops] [--operations]
 
-No GPU and no weights are needed; see h100.py. Sampling is one batch of an iteration: of 4 prompts, or
+No GPU or weights are needed; see h100.py. Sampling is one batch of an iteration: of 4 prompts, or
 for `…-full` and the memory agent the largest that a run would form.
 An update is of 32 samples, each a prompt and a whole completion.
 """

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -11,7 +13,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jmarl.machine import cache_folder
+from jmarl.machine import cache_folder, cores
+
+
+class Failed(SystemExit):
+    """A side did not finish. Uncaught, it ends the benchmark with that side's error."""
 
 
 def run_process(
@@ -35,7 +41,7 @@ def run_process(
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             errors.seek(0)
-            sys.exit(f"{' '.join(arguments)} failed:\n{errors.read()[-2000:]}")
+            raise Failed(f"{' '.join(arguments)} failed:\n{errors.read()[-2000:]}")
     peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     measured = {"wall_s": time.perf_counter() - began, "peak_mib": peak_mib}
     return json.loads(output.splitlines()[-1]) | measured
@@ -65,6 +71,15 @@ def dataset_from(run: Path, quality: str, out: Path, *words: str) -> Path:
 def run_peer(baselines: str, workload: str, *options: str) -> dict[str, Any]:
     script = Path(__file__).with_name("time_jaxmarl.py")
     return run_process([str(script), baselines, workload, *options])
+
+
+def cpu_name() -> str:
+    """A virtual machine's name for it often leaves out the generation, which the numbers tell."""
+    info = Path("/proc/cpuinfo")
+    fields = dict(re.findall(r"(.+?)\t+: (.*)", info.read_text())) if info.exists() else {}
+    numbered = "{model name} (family {cpu family}, model {model})"
+    name = numbered.format(**fields) if "cpu family" in fields else platform.processor()
+    return f"{cores()} cores of {name}"
 
 
 def last_tenth(rows: Sequence[dict[str, Any]]) -> dict[str, float]:

@@ -33,16 +33,17 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=ALGORITHMS, default=ALGORITHMS)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--plot", type=Path)
+    parser.add_argument("--profile", choices=("narrow", "wide"), default="narrow")
     args = parser.parse_args()
 
     figure = Figure(figsize=(15, 6.5), layout="constrained")
     print_header("env=", "algo=", "Steps", "Mean", "Each seed")
     for axes, (task, algorithms) in zip(figure.subplots(2, 4).flat, TASKS.items(), strict=True):
         for algo in (name for name in algorithms if name in args.only and task in args.tasks):
-            out = args.folder / task.replace(" ", "-") / algo
+            out = args.folder / task.replace(" ", "-") / f"{algo}-{args.profile}"
             # Seeds from 100, because the defaults were tuned on seeds 0 and 1.
             words = f"algo={algo} env={task} seed=100 seeds=3 eval_episodes=2048"
-            summary = trained(out, *words.split())
+            summary = trained(out, *words.split(), f"profile={args.profile}")
             name, digits = ("win_rate", 3) if "win_rate" in summary["eval"] else ("return", 1)
             scores = np.array(summary["eval"][name], float)
             print_row(

@@ -23,7 +23,7 @@ TASKS = {  # action type, then teams
 COMBINATIONS = [
     (algo, torso, *task, sharing, replay)
     for algo in ONLINE
-    for torso in ("mlp", "gru", "starformer")
+    for torso in ("mlp", "gru", "mingru", "starformer")
     for task in TASKS
     for sharing in ("shared", "per_agent")
     for replay in ("default", "prioritised")

@@ -113,7 +113,7 @@ def test_matd3_delays_its_actor_and_all_targets():
 
 @pytest.mark.parametrize(
     ("algo", "torso", "actions"),
-    [("ippo", "mlp", "continuous"), ("mappo", "gru", "discrete")],
+    [("ippo", "mlp", "continuous"), ("mappo", "gru", "discrete"), ("ippo", "mingru", "discrete")],
 )
 def test_ppos_first_ratio_is_one(algo, torso, actions):
     # Rollouts of 7 steps start in mid-episode, and the huge rate would expose any staleness.

@@ -2,23 +2,25 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jmarl.networks.gru import GRUCell
 from numpy.testing import assert_allclose, assert_array_equal
 from support import batch_of
 
 from jmarl.envs import Discrete, EnvSpec
 from jmarl.kernels import reductions
-from jmarl.kernels.products import bfloat16_matmul
+from jmarl.kernels.backend import tracing_for
+from jmarl.kernels.products import matmul
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.critics import CentralCritic
 from jmarl.networks.layers import DuelingHead
 from jmarl.networks.mixers import MonotonicMixer
+from jmarl.networks.recurrent import GRULayer, MinGRULayer
 from jmarl.settings import ActorCriticSettings, NetworkSettings
 from jmarl.updates.policies import Categorical
 
@@ -34,39 +36,59 @@ def assert_trees_close(a, b, **tolerance):
     jax.tree.map(lambda x, y: assert_allclose(x, y, **tolerance), a, b)
 
 
-def test_gru_cell_and_its_gradient_match_flax():
-    hidden, x = normal(5, 6), normal(5, 4, seed=1)
-    params = GRUCell().init(KEY, hidden, x)["params"]
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_gru_layer_and_its_gradient_match_flax(platform):
+    hidden, x, first = normal(5, 6), normal(19, 5, 4, seed=1), normal(19, 5, seed=2) > 1
+    params = GRULayer().init(KEY, hidden, x, first)["params"]
     params["input"]["bias"] = normal(18)
 
-    def flax_cell(params, hidden, x):
+    def flax_layer(params, hidden, x):
         parts = {}
         for index, gate in enumerate("rzn"):
             of_gate = jax.tree.map(lambda p, i=index: jnp.split(p, 3, -1)[i], params)
             parts |= {f"i{gate}": of_gate["input"], f"h{gate}": of_gate["hidden"]}
         parts["hn"]["bias"] = jnp.zeros(6)
-        return jnp.sin(nn.GRUCell(6).apply({"params": parts}, hidden, x)[0]).sum()
 
-    def own_cell(params, hidden, x):
-        return jnp.sin(GRUCell().apply({"params": params}, hidden, x)).sum()
+        def step(hidden, row):
+            return nn.GRUCell(6).apply(
+                {"params": parts}, jnp.where(row[1][:, None], 0, hidden), row[0]
+            )
 
-    got, expected = (
-        jax.jit(jax.value_and_grad(cell, (0, 1, 2)))(params, hidden, x)
-        for cell in (own_cell, flax_cell)
-    )
+        return jnp.sin(jax.lax.scan(step, hidden, (x, first))[1]).mean(0).sum()
+
+    def own_layer(params, hidden, x):
+        return jnp.sin(GRULayer().apply({"params": params}, hidden, x, first)).mean(0).sum()
+
+    with tracing_for(platform):
+        got, expected = (
+            jax.jit(jax.value_and_grad(layer, (0, 1, 2)))(params, hidden, x)
+            for layer in (own_layer, flax_layer)
+        )
     assert_trees_close(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_mingru_by_hand(platform):
+    # The gate takes a quarter of the candidate, which is twice the input.
+    params = {"input": {"kernel": jnp.array([[0.0, 2]]), "bias": jnp.array([-np.log(3), 0])}}
+    x, first = jnp.array([2.0, 6, 8, 0]).reshape(4, 1, 1), jnp.arange(4)[:, None] == 2
+    with tracing_for(platform):
+        found = MinGRULayer().apply({"params": params}, jnp.array([[4.0]]), x, first)
+    assert_allclose(found.ravel(), [3 + 1, 3 + 3, 0 + 4, 3 + 0], rtol=1e-5)
 
 
 @pytest.mark.parametrize("rows", [30, 1000])  # either side of CHEAP_TRANSPOSE
 def test_bfloat16_product_and_its_gradient_are_close_to_float32(rows):
     x, kernel, grad = normal(rows, 20), normal(20, 10, seed=1), normal(rows, 10, seed=2)
-    (got, back), (expected, plain) = (jax.vjp(f, x, kernel) for f in (bfloat16_matmul, jnp.matmul))
+    (got, back), (expected, plain) = (
+        jax.vjp(f, x, kernel) for f in (partial(matmul, precision="bfloat16"), jnp.matmul)
+    )
     assert got.dtype == jnp.float32
     assert_trees_close((got, back(grad)), (expected, plain(grad)), atol=0.015 * rows**0.5)
 
 
 @pytest.mark.parametrize("share", [True, False])
-@pytest.mark.parametrize("torso", ["mlp", "gru"])
+@pytest.mark.parametrize("torso", ["mlp", "gru", "mingru"])
 def test_an_input_reaches_only_its_own_agent_environment_and_episode(torso, share):
     network = AgentNetwork(NetworkSettings(torso=torso, share_parameters=share), SPEC)
     params, memory, apply = network.init(KEY), network.initial_memory(5), jax.jit(network.apply)
@@ -74,7 +96,7 @@ def test_an_input_reaches_only_its_own_agent_environment_and_episode(torso, shar
     before = apply(params, memory, obs, first)[1]
     after = apply(params, memory, obs.at[1, 2, 1].add(1), first)[1]
     expected = np.zeros((7, 5, 3), bool)
-    expected[1 : 4 if torso == "gru" else 2, 2, 1] = True
+    expected[1 : 2 if torso == "mlp" else 4, 2, 1] = True
     assert_array_equal((before != after).any(-1), expected)
 
 

@@ -16,8 +16,9 @@ from jmarl.settings import QSettings, from_values
 
 def test_numbers_are_leaves_and_sizes_are_static():
     structure = jax.tree.structure(qmix.Settings())
-    assert jax.tree.structure(qmix.Settings(lr=0.5, target_period=7, updates=9)) == structure
-    assert jax.tree.structure(qmix.Settings(hidden_size=7)) != structure
+    assert jax.tree.structure(qmix.Settings(lr=0.5, target_period=7)) == structure
+    for size in ({"hidden_size": 7}, {"updates": 9}):  # a loop's length is one too
+        assert jax.tree.structure(qmix.Settings(**size)) != structure
 
 
 def test_values_are_converted_where_nothing_is_lost():

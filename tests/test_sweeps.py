@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import sys
-import types
 
 import jax
 import numpy as np
@@ -104,10 +103,8 @@ def test_points_are_grouped_by_what_is_static_and_split_to_fit(monkeypatch):
         "vdn", lr=[0.1, 0.1, 0.2, 0.2, 0.3], hidden_size=[8, 16, 8, 8, 8], updates=[1, 1, 1, 2, 1]
     )
     assert sweep._batches(mixed) == [[0, 2, 4], [1], [3]]
-    free = types.SimpleNamespace(
-        available=2.5 * devices.size_in_bytes(Program(mixed[0]).shapes) / 0.9
-    )
-    monkeypatch.setattr(devices.psutil, "virtual_memory", lambda: free)
+    free = 2.5 * devices.size_in_bytes(Program(mixed[0]).shapes) / 0.9
+    monkeypatch.setattr(devices, "device_memory", lambda device: (free, free))
     assert sweep._batches(mixed) == [[0, 2], [4], [1], [3]]
 
 

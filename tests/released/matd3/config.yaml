@@ -1,0 +1,80 @@
+format: 1
+algo:
+  name: mine.py
+  policy_delay: 2
+  target_noise: 0.2
+  target_noise_clip: 0.5
+  epsilon_start: 1.0
+  epsilon_end: 0.01
+  epsilon_decay: 0.5
+  window: 8
+  sequence_width: 32
+  step_width: 16
+  attention_heads: 2
+  state_tokens: 6
+  conditioning: reward
+  target_return: null
+  torso: gru
+  hidden_size: 4
+  layers: 1
+  head_layers: 0
+  activation: tanh
+  layer_norm: false
+  encoder: auto
+  share_parameters: true
+  agent_id: true
+  precision: float32
+  critic_size: 4
+  critic_torso: null
+  default_steps: 1500000
+  gamma: 0.85
+  optimizer: adam
+  lr: 0.003
+  lr_decay: 1.0
+  adam_eps: 1.0e-05
+  max_grad_norm: 10.0
+  tau: 0.3
+  target_period: 1
+  critic_layers: 0
+  actor_lr: 0.003
+  td_lambda: 0.4
+  num_envs: 4
+  rollout_steps: null
+  reward_scale: 1.0
+  bootstrap_timeouts: true
+  replay: uniform
+  replay_steps: 60
+  sequence_length: null
+  batch_size: 4
+  updates: 3
+  warmup_steps: 20
+  priority_alpha: 0.6
+  priority_beta: 0.4
+  action_noise: 0.3
+  saturation_penalty: 0.01
+env:
+  name: mpe/spread
+  num_agents: 3
+  num_landmarks: null
+  local_ratio: 0.5
+  max_steps: 5
+  actions: discrete
+seed: 0
+seeds: 1
+steps: 120
+eval_episodes: 0
+evaluations: 0
+log_points: 100
+checkpoint_s: 300.0
+devices_per_seed: 1
+loggers: []
+versions:
+  env: '1'
+  jmarl: 0.1.0
+  jax: 0.10.2
+  jaxlib: 0.10.2
+  flax: 0.12.8
+  optax: 0.2.9
+  orbax-checkpoint: 0.12.13
+  jaxmarl: 0.2.0
+  numpy: 2.4.6
