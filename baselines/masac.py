@@ -17,7 +17,16 @@ from jmarl.loops.off_policy import off_policy
 from jmarl.loops.trainer import Clock, Trainer
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.settings import ActorCriticSettings, Fraction, Positive, Presets, Rate, Steps, settings
+from jmarl.settings import (
+    ActorCriticSettings,
+    Fraction,
+    Instead,
+    Positive,
+    Presets,
+    Rate,
+    Steps,
+    settings,
+)
 from jmarl.updates.actor_critic import actor_loss, critic_goal, temperature_loss
 from jmarl.updates.batch import Batch, masked_mean
 from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer
@@ -33,7 +42,7 @@ class Settings(ActorCriticSettings):
     entropy_share: Fraction = 0.3  # discrete target, of log(legal actions); continuous: -dimensions
     tau: Rate = 0.3
     default_steps: Steps = 1_500_000
-    wide: ClassVar[Presets] = {"": {"default_steps": 8_000_000}}
+    wide: ClassVar[Presets] = {"": {"default_steps": Instead(8_000_000, of=1_500_000)}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

@@ -5,7 +5,7 @@ One TD error for the team trains them all, and each agent acts greedily on its o
     python baselines/vdn.py env=mpe/spread seeds=8
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from jax import Array
 
@@ -15,7 +15,7 @@ from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_
 from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
-from jmarl.settings import QSettings, settings
+from jmarl.settings import Presets, QSettings, settings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 from jmarl.updates.q_learning import additive, td_errors, td_loss
@@ -24,6 +24,8 @@ from jmarl.updates.q_learning import additive, td_errors, td_loss
 @settings
 class Settings(QSettings):
     """Exploration, replay, targets and the agents' network are set in `QSettings`."""
+
+    wide: ClassVar[Presets] = {"spread": {"dueling": True, "updates": 24}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

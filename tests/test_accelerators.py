@@ -86,7 +86,7 @@ def test_stalls_are_found():
         return repeat(lambda i, x: (repeat(lambda _, y: (y + 1, {}), x, 0, i)[0], {}), 0, 0, count)
 
     assert faults(jax.jit(nested).trace(3), "gpu") == {"inner loop of unknown length"}
-    bridged = {"algo": {"name": "ippo"}, "env": {"name": "pettingzoo/mpe2.simple_spread_v3"}}
+    bridged = {"algo": {"name": "ippo"}, "env": {"name": "pettingzoo/mpe2.simple_spread_v4"}}
     with tracing_for("gpu"):
         assert faults(chunk_of(bridged), "gpu") == {"host callback"}
 

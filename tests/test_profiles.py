@@ -36,7 +36,7 @@ def test_an_accelerator_gets_the_wide_profile_and_a_cpu_may_ask_for_it(algo, env
         ("mpe/spread", {"default_steps": 100_000}, {}),
         ("mpe/spread", {"replay_steps": 1000}, {}),
         ("smax/27m_vs_30m", {}, {}),
-        ("pettingzoo/mpe2.simple_spread_v3", {}, {}),
+        ("pettingzoo/mpe2.simple_spread_v4", {}, {}),
     ],
 )
 def test_auto_stays_narrow_where_wide_would_harm(env, settings, run):
@@ -55,6 +55,7 @@ def test_the_peers_work_is_the_same_everywhere_at_the_peers_precision():
 
 def test_what_the_user_wrote_beats_the_profile(tmp_path):
     assert job_for("qmix", "mpe/spread", {"num_envs": 7}, profile="wide").settings.num_envs == 7
+    assert on_gpu("qmix", "mpe/spread").settings.lr != qmix.Settings().lr
     source = Path(qmix.__file__).read_text()
     for index, edit in enumerate(
         ["lr: Positive = 0.125", "lr: Positive = 0.125\n    num_envs: int = 7"]

@@ -5,6 +5,7 @@ from typing import Any
 
 from jmarl.envs import Env
 from jmarl.imports import is_file
+from jmarl.settings import Instead
 
 # They are tuned together, so whoever sets one gets the others from the narrow profile.
 SIZES = {
@@ -19,10 +20,9 @@ def tuned_values(settings: type, task: str, profile: str) -> dict[str, Any]:
     narrow: dict[str, Any] = {}
     wide: dict[str, Any] = {}
     for parent in reversed(settings.__mro__):
-        own = _for_task(parent, "presets", task)
-        declared = {*own, *vars(parent)}
-        wide = {name: value for name, value in wide.items() if name not in declared}
-        narrow, wide = narrow | own, wide | _for_task(parent, "wide", task)
+        own, offered = _for_task(parent, "presets", task), _for_task(parent, "wide", task)
+        wide = {name: value for name, value in wide.items() if name not in {*own, *vars(parent)}}
+        narrow, wide = narrow | own, wide | offered
     return narrow | wide if profile == "wide" else narrow
 
 
@@ -46,6 +46,11 @@ def suits_wide(
 
 
 def _for_task(cls: type, table: str, task: str) -> dict[str, Any]:
-    name = "" if is_file(task) else task.lower()
-    fitting = (values for kind, values in vars(cls).get(table, {}).items() if kind in name)
-    return {key: value for values in fitting for key, value in values.items()}
+    name, found = "" if is_file(task) else task.lower(), {}
+    for kind, values in vars(cls).get(table, {}).items():
+        for key, value in values.items() if kind in name else ():
+            if not isinstance(value, Instead):
+                found[key] = value
+            elif getattr(cls, key) == value.of:
+                found[key] = value.value
+    return found

@@ -1,6 +1,6 @@
 """Settings that several algorithms have in common. A baseline adds its own and retunes these."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from jmarl.kernels.products import resolved
 from jmarl.settings.schema import (
@@ -20,6 +20,13 @@ Presets = dict[str, dict[str, Any]]
 Torso = Literal["mlp", "gru", "mingru", "starformer"]
 Precision = Literal["auto", "float32", "tf32", "bfloat16"]
 Activation = Literal["relu", "tanh"]
+
+
+class Instead(NamedTuple):
+    """A value in `wide` that lapses when someone edits the default that it stands in for."""
+
+    value: Any
+    of: Any
 
 
 @settings
@@ -156,6 +163,10 @@ class QSettings(OffPolicySettings, ValueSettings):
 
     wide: ClassVar[Presets] = {
         "": WIDE_REPLAY | {"default_steps": 8_000_000},
+        "spread": {
+            **{"replay_steps": 60_000, "batch_size": 48, "updates": 20, "layers": 4},
+            **{"gamma": 0.8, "td_lambda": 0.3, "tau": 0.5, "lr": 8e-3},
+        },
         "reference": {"default_steps": 16_000_000, "replay_steps": 50_000},
         "speaker_listener": {"replay_steps": 50_000},
         "smax": {"default_steps": 10_000_000, "batch_size": 128, "updates": 8},
