@@ -40,7 +40,9 @@ WORK = {  # steps in an iteration, and as many iterations as its launches give t
     "mappo": {"mappo_2s3z": (16384, 8), "mappo_10m_vs_11m": (16384, 6)},
     "q": {"pqn_2s3z": (16384, 4), "qmix_2s3z": (2048, 16)},
 }
-CHECKS = {  # a command, and a score far from that of random play
+CHECKS: dict[
+    str, list[tuple[str, str, float]]
+] = {  # a command, and a score far from that of random play
     "online": [
         (f"algo={algo} env=mpe/spread profile=wide seeds=2", "return", -35)
         for algo in ("qmix", "pqn_vdn", "matd3", "mappo")

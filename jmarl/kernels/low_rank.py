@@ -1,5 +1,7 @@
 """A product through two thin factors, as LoRA adds it."""
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 import jax
@@ -23,11 +25,12 @@ def low_rank(x: Array, down: Any, up: Any) -> Array:
         return exact_einsum("anr,aor->ano", low, up)
     products = tuple(x * term[:, None] for term in down)
     lows = jax.lax.reduce(products, (0.0,) * len(down), lambda a, b: tuple(map(jnp.add, a, b)), [2])
-    return sum(low[..., None] * term[:, None] for low, term in zip(lows, up, strict=True))
+    return reduce(add, (low[..., None] * term[:, None] for low, term in zip(lows, up, strict=True)))
 
 
-def as_terms(down: Array, up: Array, rows: int) -> tuple[Any, Any]:
+def as_terms(factors: tuple[Array, Array], rows: int) -> tuple[Any, Any]:
     """The factors as tuples over the rank, if that suits an accelerator's batch of `rows`."""
+    down, up = factors
     if down.shape[1] > 16 or rows * down.shape[1] > MOST_TERMS:
         return down, up
     return jnp.unstack(down, axis=1), jnp.unstack(up, axis=2)

@@ -133,7 +133,8 @@ def _forward(x: Array, kernel: Array, axis: int, precision: str) -> tuple[Array,
 def _backward(axis: int, precision: str, saved: Any, grad: Array) -> tuple[Array, Array]:
     (x, transposed), kernel, like_x = from_bits(saved)
     inputs, rows = (transposed, 1) if x is None else (x, 0)
-    d_kernel = contract(*((grad, inputs, 0, rows) if axis else (inputs, grad, rows, 0)), precision)
+    operands = (grad, inputs, 0, rows) if axis else (inputs, grad, rows, 0)
+    d_kernel = contract(*operands, precision)
     d_x = contract(grad, kernel, 1, 1 - axis, precision)
     return d_x.astype(like_x.dtype), d_kernel.astype(kernel.dtype)
 

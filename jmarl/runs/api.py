@@ -141,4 +141,5 @@ def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Pos
         folder.checkpoints, lambda saved: (program.read_learner(saved), Position.read(saved))
     )
     require(found, f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
-    return program, *found
+    learner, position = found  # type: ignore[misc]
+    return program, learner, position

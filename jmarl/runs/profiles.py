@@ -34,7 +34,7 @@ def suits_wide(
     for parent in reversed(settings.__mro__):
         offered |= _for_task(parent, "wide", task)
     kept = tuned_values(settings, task, "wide")
-    length = steps or kept.get("default_steps", settings.default_steps)  # type: ignore[attr-defined]
+    length: Any = steps or kept.get("default_steps", settings.default_steps)  # type: ignore[attr-defined]
     return (
         not env.on_host
         and env.spec.num_agents * env.spec.obs_size <= MOST_FEATURES

@@ -45,15 +45,16 @@ def make_job(config: Mapping[str, Any], env: Any = None, code: Path | None = Non
         f"{env_name} was given as a Python object: pass it again, as `env=`, from Python.",
     )
 
+    if not known_platform():
+        split_cpu(run.seeds, run.devices_per_seed)  # too late once JAX has started
+    platform = known_platform() or jax.default_backend()
+
     def settings_for(task: str) -> Any:
         tuned = tuned_values(baseline.Settings, task, run.profile)
         s = from_values(baseline.Settings, tuned | algo_values, prefix="algo.")
         with tracing_for(platform):
             return dataclasses.replace(s, precision=s.chosen_precision)
 
-    if not (platform := known_platform()):
-        split_cpu(run.seeds, run.devices_per_seed)  # too late once JAX has started
-        platform = jax.default_backend()
     is_online, is_auto = issubclass(baseline.Settings, OnlineSettings), run.profile == "auto"
     require(is_online or run.profile != "wide", "profile=wide is for online algorithms.")
     run = dataclasses.replace(run, profile="narrow") if is_auto else run

@@ -101,7 +101,7 @@ class Decoder(nn.Module):
         stacks, layers = self._stacks(variables), {}
         for index in range(self.config.layers):
             w, lora = from_bits(jax.tree.map(itemgetter(index), stacks))
-            layers[str(index)] = w, {name: as_terms(*pair, tokens) for name, pair in lora.items()}
+            layers[str(index)] = w, {name: as_terms(pair, tokens) for name, pair in lora.items()}
         caches = [jax.tree.map(itemgetter(slice(i, i + 1)), cache) for i in range(len(layers))]
         return variables | {"unstacked": jax.lax.optimization_barrier(layers)}, from_bits(caches)
 
