@@ -16,6 +16,7 @@ from jax import Array
 from jmarl.kernels.backend import on_cpu
 
 MOST_UNROLLED = 16  # steps in one pass; more would only lengthen compiling
+SHORT_VECTOR = 2048  # elements
 MOST_PACKED = 2**17  # elements of one step's array; beyond, copying costs more than a launch
 
 
@@ -28,8 +29,7 @@ def unrolled_scan(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool =
 
 def packed_scan(step: Callable[..., Any], carry: Any, xs: Any) -> Any:
     """`jax.lax.scan` for a `step` with many small outputs, which it stacks as one."""
-    # Where one seed spans devices, joining its outputs would gather what is divided among them.
-    if on_cpu() or len(jax.sharding.get_abstract_mesh().auto_axes) > 1:
+    if not _worth_packing():
         return jax.lax.scan(step, carry, xs)
     layout: list[Any] = []
 
@@ -49,6 +49,29 @@ def packed_scan(step: Callable[..., Any], carry: Any, xs: Any) -> Any:
     ):
         leaves[i] = _from_words(part, dtype).reshape(-1, *shape)
     return carry, jax.tree.unflatten(structure, leaves)
+
+
+def joined_vectors(tree: Any, passes: int) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """To and from a form of `tree` in which its short vectors, such as biases, are one array.
+
+    A loop that carries that form updates them all in one launch. Splitting it at the end takes
+    as many launches as three passes save.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    short = [i for i, x in enumerate(leaves) if _is_short_vector(x)]
+    if not (short and passes > 3 and _worth_packing()):
+        return (lambda tree: tree), (lambda tree: tree)
+    ends = np.cumsum([leaves[i].size for i in short])
+
+    def join(tree: Any) -> Any:
+        others = dict(enumerate(jax.tree.leaves(tree)))
+        return jnp.concatenate([others.pop(i) for i in short]), others
+
+    def split(joined: Any) -> Any:
+        found = dict(zip(short, jnp.split(joined[0], ends[:-1]), strict=True)) | joined[1]
+        return jax.tree.unflatten(structure, [found[i] for i in range(len(leaves))])
+
+    return join, split
 
 
 def linear_recurrence(decay: Array, drive: Array, reverse: bool = False) -> Array:
@@ -88,6 +111,15 @@ def _shifted(x: Array, distance: int, reverse: bool) -> Array:
     """Row t holds the row that came `distance` before it, or zeros."""
     edges = (-distance, distance, 0) if reverse else (distance, -distance, 0)
     return jax.lax.pad(x, jnp.zeros((), x.dtype), [edges] + [(0, 0, 0)] * (x.ndim - 1))
+
+
+def _worth_packing() -> bool:
+    # Where one seed spans devices, joining arrays would gather what is divided among them.
+    return not on_cpu() and len(jax.sharding.get_abstract_mesh().auto_axes) <= 1
+
+
+def _is_short_vector(x: Any) -> bool:
+    return jnp.ndim(x) == 1 and x.size <= SHORT_VECTOR and x.dtype == jnp.float32
 
 
 def _packs(x: Array) -> bool:

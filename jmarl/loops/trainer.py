@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.base import Env
-from jmarl.kernels.scans import packed_scan
+from jmarl.kernels.scans import joined_vectors, packed_scan
 from jmarl.loops.actors import Actor
 from jmarl.updates.learner import Learner, Metrics
 
@@ -91,18 +91,19 @@ def run_updates(step: Callable[..., Any], state: Any, inputs: Any, cycle: int = 
 
     A pass of the loop has `cycle` steps, each with its `place` as a plain number.
     """
+    passes = jax.tree.map(lambda x: x.reshape(-1, cycle, *x.shape[1:]), inputs)
+    join, split = joined_vectors(state, len(jax.tree.leaves(passes)[0]))
 
-    def one_pass(state: Any, rows: Any) -> tuple[Any, Metrics]:
-        each = []
+    def one_pass(joined: Any, rows: Any) -> tuple[Any, Metrics]:
+        state, each = split(joined), []
         for place in range(cycle):
             state, metrics = step(state, jax.tree.map(itemgetter(place), rows), place)
             each.append(metrics)
-        return state, jax.tree.map(lambda *values: sum(values), *each)
+        return join(state), jax.tree.map(lambda *values: sum(values), *each)
 
-    passes = jax.tree.map(lambda x: x.reshape(-1, cycle, *x.shape[1:]), inputs)
     with jax.named_scope("updates"):
-        state, metrics = packed_scan(one_pass, state, passes)
-    return state, jax.tree.map(lambda x: x.sum(0), metrics)
+        joined, metrics = packed_scan(one_pass, join(state), passes)
+    return split(joined), jax.tree.map(lambda x: x.sum(0), metrics)
 
 
 def only_if(due: bool | Array, step: Callable[[Any], tuple[Any, Any]], state: Any) -> Any:

@@ -1,7 +1,7 @@
 """Movement, shooting and collisions.
 
 Sums and look-ups over units are written out, which the CPU backend runs far faster than reductions
-and gathers. Barriers stop it from recomputing a shared value inside each of its consumers.
+and gathers. `stored_on_cpu` stops it from recomputing a shared value inside each of its consumers.
 """
 
 from collections.abc import Callable

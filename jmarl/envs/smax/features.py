@@ -1,7 +1,7 @@
 """Observations, legal actions and the global state.
 
 Results have environments first, so small tables are transposed and the large arrays are built from
-them in place. Barriers keep the tables from being recomputed for every element that reads them.
+them in place. `stored_on_cpu` keeps a table from being recomputed for each element that reads it.
 """
 
 import jax.numpy as jnp
