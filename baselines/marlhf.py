@@ -31,7 +31,8 @@ TRAINERS = {
 class Settings(RewardModelSettings, magrpo.Settings, maremax.Settings, iac.Settings):
     """With the settings of all six trainers."""
 
-    presets: ClassVar[Presets] = {"text/game": {"prompts": 16}}
+    # A reward model leaves no ties, so at the game's usual rate its noise soon fixes wrong answers.
+    presets: ClassVar[Presets] = {"text/game": {"prompts": 16, "lr": 3e-3}}
 
     rl: Literal["magrpo", "mareinforce", "marloo", "maremax", "iac", "maac"] = "magrpo"
 

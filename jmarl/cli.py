@@ -80,8 +80,8 @@ def _train(words: list[str]) -> int:
         from jmarl.runs.devices import share_accelerator
 
         share_accelerator()
-        jobs = [_job(config)[0].as_config() for config in configs]
-        print(yaml.safe_dump_all(jobs, sort_keys=False), end="")
+        described = [_job(config)[0].as_config() for config in configs]
+        print(yaml.safe_dump_all(described, sort_keys=False), end="")
         return 0
     if not flags & MULTIRUN:
         return _run(configs[0])
@@ -89,7 +89,8 @@ def _train(words: list[str]) -> int:
     from jmarl.runs.api import program_for
     from jmarl.runs.folder import RunFolder
 
-    for number, (job, out) in enumerate(map(_job, configs)):  # a mistake in any stops them all
+    jobs = list(map(_job, configs))  # a mistake in any stops them all, before any compiles
+    for number, (job, out) in enumerate(jobs):
         program_for(job).check()
         if out is not None:
             RunFolder(out).require_unused()
