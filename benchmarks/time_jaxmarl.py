@@ -95,7 +95,7 @@ def throughput(baselines: str, workload: str, seeds: int, steps: int) -> None:
     print(json.dumps({"device": device, "compile_s": compile_s, "env_steps_per_s": speed}))
 
 
-def time_to_score(baselines: str, workload: str, steps: int, score: float, stop: bool) -> None:
+def time_to_score(baselines: str, workload: str, steps: int, score: float, share: float) -> None:
     """Times are from the start of the process."""
     report: dict[str, Any] = {"first_s": None, "projected": False}
 
@@ -107,10 +107,10 @@ def time_to_score(baselines: str, workload: str, steps: int, score: float, stop:
         report["score"] = float(row[name])
         if report["first_s"] is None and report["score"] >= score and row["env_step"] > 0:
             report["first_s"] = age()
-            if stop:
-                whole = started + (age() - started) * env_steps / float(row["env_step"])
-                print(json.dumps(report | {"whole_s": whole, "projected": True}), flush=True)
-                os._exit(0)  # nothing else ends a compiled loop
+        if row["env_step"] >= share * steps and share < 1:
+            whole = started + (age() - started) * env_steps / float(row["env_step"])
+            print(json.dumps(report | {"whole_s": whole, "projected": True}), flush=True)
+            os._exit(0)  # nothing else ends a compiled loop
 
     run, _, env_steps = prepare(baselines, workload, 1, steps, log, evaluate=True)
     started = age()
@@ -141,7 +141,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--score", type=float)
-    parser.add_argument("--stop", action="store_true")
+    parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--learn", action="store_true")
     args = parser.parse_args()
     if args.learn:
@@ -149,4 +149,4 @@ if __name__ == "__main__":
     elif args.score is None:
         throughput(args.baselines, args.workload, args.seeds, args.steps)
     else:
-        time_to_score(args.baselines, args.workload, args.steps, args.score, args.stop)
+        time_to_score(args.baselines, args.workload, args.steps, args.score, args.share)

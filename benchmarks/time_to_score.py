@@ -1,10 +1,10 @@
 """Seconds from the command to JaxMARL's final score, with each library's shipped settings.
 
-    python benchmarks/time_to_score.py JAXMARL/baselines [--only vdn_spread ...] [--stop]
+    python benchmarks/time_to_score.py JAXMARL/baselines [--only vdn_spread ...] [--share 0.03]
 
 Both sides start with an empty compilation cache, and both evaluate as they train. jmarl's time is
 that of a whole command whose final greedy score, over 2,048 episodes, is the one shown.
-With --stop the peer ends when it first logs the score, and its whole run's time is projected.
+With --share the peer plays only that share of its run, and the whole run's time is projected.
 """
 
 import argparse
@@ -24,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("baselines", help="the `baselines` folder of a JaxMARL checkout")
     parser.add_argument("--only", nargs="+", choices=GOALS, default=list(GOALS))
-    parser.add_argument("--stop", action="store_true")
+    parser.add_argument("--share", type=float, default=1.0)
     args = parser.parse_args()
 
     print_header(
@@ -39,14 +39,14 @@ def main() -> None:
         ]
         scores = [run["eval"].get("win_rate", run["eval"]["return"])[0] for run in runs]
         seconds = statistics.mean(run["wall_s"] for run in runs)
-        options = [f"--steps={PEER_STEPS}", f"--score={goal}", *["--stop"] * args.stop]
+        options = [f"--steps={PEER_STEPS}", f"--score={goal}", f"--share={args.share}"]
         peer = run_peer(args.baselines, name, *options)
         print_row(
             [
                 *(name, goal, ", ".join(f"{score:.3g}" for score in scores), f"{seconds:.1f}"),
                 f"{peer['whole_s']:,.0f}{' (projected)' * peer['projected']}",
                 f"{peer['whole_s'] / seconds:.1f}",
-                f"{peer['first_s']:,.0f}" if peer["first_s"] else "never",
+                f"{peer['first_s']:,.0f}" if peer["first_s"] else "not reached",
                 f"{peer['score']:.3g}",
             ]
         )

@@ -133,8 +133,10 @@ def _forward(x: Array, kernel: Array, axis: int, precision: str) -> tuple[Array,
 def _backward(axis: int, precision: str, saved: Any, grad: Array) -> tuple[Array, Array]:
     (x, transposed), kernel, like_x = from_bits(saved)
     inputs, rows = (transposed, 1) if x is None else (x, 0)
-    operands = (grad, inputs, 0, rows) if axis else (inputs, grad, rows, 0)
-    d_kernel = contract(*operands, precision)
+    if axis:
+        d_kernel = contract(grad, inputs, 0, rows, precision)
+    else:
+        d_kernel = contract(inputs, grad, rows, 0, precision)
     d_x = contract(grad, kernel, 1, 1 - axis, precision)
     return d_x.astype(like_x.dtype), d_kernel.astype(kernel.dtype)
 
