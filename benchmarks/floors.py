@@ -2,8 +2,8 @@
 
     python benchmarks/floors.py
 
-The peak is the speed of one large float32 product. Only products count towards it. Acting,
-replay and learning are differences between programs that do one part more than the last.
+The peak is the speed of one large float32 product. Only products count towards it. Acting
+and learning, with its replay, are differences between programs that do one part more than the last.
 """
 
 import math
@@ -16,19 +16,18 @@ import jax.numpy as jnp
 from envs import STEPS as PLAYED_STEPS
 from envs import native_play, steps_per_second
 from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.interpreters.partial_eval import dce_jaxpr
 from measure import print_header, print_row
-from speed import REPLAYING, STEPS
+from speed import STEPS
 
 from jmarl.kernels.backend import tracing_for
 from jmarl.kernels.products import exact_matmul
-from jmarl.loops.off_policy import off_policy
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.trainer import Clock, acting_params
 from jmarl.machine import cores
 from jmarl.overrides import compose
 from jmarl.runs.devices import compiler_options, seed_mesh
 from jmarl.runs.resolve import make_job
-from jmarl.updates.batch import Batch
 
 KEY = jax.random.key(0)
 
@@ -61,16 +60,12 @@ def peak_speed(size: int = 2048) -> float:
     return 2 * size**3 / seconds(multiply, jnp.ones((size, size)))
 
 
-def only_read(learner: Any, batch: Batch, weight: Any, clock: Clock) -> Any:
-    return learner, {"loss": sum(x.sum() for x in jax.tree.leaves(batch))}, batch.reward
-
-
-def report(name: str, peak: float) -> None:
+def report(name: str) -> None:
     job = make_job(compose([f"experiment=peer_{name}", "algo.precision=float32"])[0])
     s, env, trainer = job.settings, job.env, job.trainer
     assert env
     clock = Clock.at(KEY, jnp.int32(job.iterations // 2), job.iterations)
-    rollout, replaying = Rollout(env, trainer.actor, s), name.startswith(REPLAYING)
+    rollout = Rollout(env, trainer.actor, s)
     steps = s.num_envs * rollout.steps
 
     def fresh() -> Any:
@@ -83,30 +78,26 @@ def report(name: str, peak: float) -> None:
     world = steps / steps_per_second(native_play(env, s.num_envs), jax.random.uniform(KEY, shape))
     learner, players, _ = fresh()
     params = acting_params(learner)
-    played = stored = seconds(
-        lambda now: rollout.collect(params, now, KEY, clock.progress), players
-    )
-    if replaying:
-        reader = off_policy(env, trainer.actor, s, lambda key: learner, only_read)
-        stored = seconds(lambda state: reader.iterate(state, clock), fresh())
-    whole = seconds(iterate, fresh())
-    count = operations(jax.make_jaxpr(iterate)(jax.eval_shape(fresh)).jaxpr)
-    parts = world, played - world, stored - played, whole - stored
+    played = seconds(lambda now: rollout.collect(params, now, KEY, clock.progress), players)
+    before, whole = peak_speed(), seconds(iterate, fresh())
+    peak = max(before, peak_speed())  # beside each, as a shared machine's speed drifts
+    traced = jax.make_jaxpr(iterate)(jax.eval_shape(fresh)).jaxpr
+    count = operations(dce_jaxpr(traced, [True] * len(traced.outvars))[0])  # less unused products
+    parts = world, played - world, whole - played
     print_row(
         [
             *(name, f"{1e6 * whole / steps:,.1f}", *(f"{part / whole:.0%}" for part in parts)),
-            *(f"{count / steps / 1e6:,.2f}", f"{count / peak / whole:.0%}"),
+            *(f"{count / steps / 1e6:,.2f}", f"{peak / 1e9:,.0f}"),
+            f"{count / peak / whole:.0%}",
         ]
     )
 
 
 if __name__ == "__main__":
-    peak = peak_speed()
     print_header(
-        *("Workload", "µs per step", "Environment", "Acting", "Replay", "Learning"),
-        *("MFLOP per step", "Share of the peak"),
+        *("Workload", "µs per step", "Environment", "Acting", "Learning"),
+        *("MFLOP per step", "Peak GFLOP/s", "Share of the peak"),
     )
     with tracing_for(jax.default_backend(), idle_cores=cores() > 1):  # as a run of one seed
         for name in STEPS:
-            report(name, peak)
-    print(f"\nOne large product: {peak / 1e9:,.0f} GFLOP/s")
+            report(name)
