@@ -1,7 +1,7 @@
 """MAGRPO (Liu et al., 2025): each agent follows the team's return, relative to its group's.
 
 Every agent answers its prompt several times, and the answers are joined into joint actions. There
-is no critic, and no ratio: the samples are always the current policy's.
+is no critic. The samples are the current policy's, so there is no ratio unless `minibatches` > 1.
 
     python baselines/magrpo.py env=text/tldr
 """

@@ -131,9 +131,16 @@ class Network:
         loss: text.Loss,
         sampling: Sampling,
         weight: Any = 1.0,
+        sign: np.ndarray | None = None,
         **data: Any,
     ) -> None:
-        """One update for each of `minibatches` shares of the samples. See `update`."""
+        """One update for each of `minibatches` shares of the samples. See `update`.
+
+        For a policy gradient, give the advantages' `sign`: after one update the samples are stale.
+        """
+        if sign is not None and self.s.minibatches > 1:
+            loss = text.with_ratio(loss)
+            data |= {"sampled": [sample.log_prob for sample in samples], "sign": sign}
         groups, weight = list(by_prompt(samples).values()), np.broadcast_to(weight, len(samples))
         order = [i for g in step.rng(self.name).permutation(len(groups)) for i in groups[g]]
         for part in np.array_split(order, min(self.s.minibatches, len(samples))):

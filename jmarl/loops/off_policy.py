@@ -1,6 +1,6 @@
 """The iteration of replay-based algorithms: collect, store, then sample and update."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -39,8 +39,9 @@ from jmarl.updates.learner import (
 
 # learner, batch, importance weights, clock -> learner, metrics, TD errors [T, batch, ...]
 Update = Callable[[Any, Batch, Any, Clock], tuple[Any, Metrics, Any]]
-# params, target params, batch, importance weights, key -> loss, TD errors
-TDLoss = Callable[[Params, Params, Batch, Array | None, Array], tuple[Array, Array]]
+# params, target params, batch, importance weights, key -> loss, and beside it the TD errors, a dict
+# of metrics to log, or a pair of both
+TDLoss = Callable[[Params, Params, Batch, Array | None, Array], tuple[Array, Any]]
 
 
 def off_policy(
@@ -100,6 +101,10 @@ def off_policy(
                 sample = Sample(ring.read(stored.storage, uniform), uniform, None)
             now = Clock(key, count, clock.progress, cycle, place)
             learner, metrics, errors = update(learner, divided(sample.batch, 1), sample.weight, now)
+            require(
+                errors is not None or not buffer.prioritised,
+                "Prioritised replay needs TD errors. Have the loss return loss, (errors, metrics).",
+            )
             current = buffer.reprioritise(current, sample, errors, s.priority_alpha)
             return (learner, current.priorities), counted(metrics)
 
@@ -123,11 +128,15 @@ def td_learner(
         return Learner(params, make_optimizer(s).init(params), target=params)
 
     def update(learner: Learner, batch: Batch, weight: Array | None, clock: Clock) -> Any:
-        learner, value, errors = gradient_step(
+        learner, value, aux = gradient_step(
             learner,
             lambda params: loss(params, learner.target, batch, weight, clock.key),
             make_optimizer(s, clock.progress),
         )
-        return move_target(learner, s.tau, clock.count, s.target_period), {"loss": value}, errors
+        parts = aux if isinstance(aux, tuple) else (aux,)
+        metrics = next((part for part in parts if isinstance(part, Mapping)), {})
+        errors = next((part for part in parts if not isinstance(part, Mapping)), None)
+        learner = move_target(learner, s.tau, clock.count, s.target_period)
+        return learner, {**metrics, "loss": value}, errors
 
     return init_learner, update

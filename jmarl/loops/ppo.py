@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jmarl.envs.base import Env
@@ -60,6 +61,9 @@ def ppo(
         scale = scale.updated(goal, batch.valid) if s.normalise_values else scale
         critic_memory = jax.tree.map(lambda x: x[None], memory)
         samples = Samples(batch.without_last_row(), critic_memory, advantage, scale.normalise(goal))
+        if not env.spec.cooperative:
+            team = np.unique(env.spec.teams or (), return_inverse=True)[1]
+            samples = samples._replace(team=jnp.broadcast_to(team, batch.acting.shape))
         if batch.memory is None and memory is None:  # no order to keep, so shuffle single steps
             samples = jax.tree.map(lambda x: x.reshape(1, -1, *x.shape[2:]), samples)
         return learner._replace(extra=CriticState(scale, kept)), samples

@@ -117,7 +117,8 @@ def only_if(due: bool | Array, step: Callable[[Any], tuple[Any, Any]], state: An
 
 def counted(metrics: Metrics) -> Metrics:
     """One update's metrics, ready to be summed and later divided by `updates`."""
-    return {f"mean/{name}": value for name, value in metrics.items()} | {"updates": jnp.int32(1)}
+    means = {f"mean/{name}": jnp.mean(value) for name, value in metrics.items()}
+    return means | {"updates": jnp.int32(1)}
 
 
 def acting_params(learner: Any) -> Any:

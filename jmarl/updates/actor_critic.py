@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jmarl.updates.batch import Batch, masked_mean
 from jmarl.updates.q_learning import td_loss
 from jmarl.updates.returns import lambda_returns
+from jmarl.updates.shapes import require_same, require_shape
 
 
 def critic_goal(
@@ -24,6 +25,11 @@ def critic_goal(
 
     `bonus` [T, batch, agent] is each agent's entropy term at the next step. A team gets the mean.
     """
+    steps, size, agents = batch.check()
+    require_shape(
+        "T, batch, learner, head", (steps, size, {1, agents}, None), next_values=next_values
+    )
+    require_shape("T, batch, agent", (steps, size, agents), bonus=bonus)
     if bonus is not None:
         bonus = bonus.mean(-1, keepdims=True) if next_values.shape[2] == 1 else bonus
         batch = batch._replace(
@@ -38,20 +44,28 @@ def critic_loss(
     values: Array, goal: Array, valid: Array, weight: Array | None = None
 ) -> tuple[Array, Array]:
     """Squared errors summed over heads and averaged over real steps; and the errors."""
+    require_shape("T, batch, learner, head", (None,) * 4, values=values)
+    require_shape("T, batch, learner", values.shape[:-1], goal=goal)
     errors = values - goal[..., None]
     return values.shape[-1] * td_loss(errors, valid, weight), errors
 
 
 def actor_loss(gain: Array, batch: Batch) -> Array:
     """Minus the mean of `gain` [T, batch, agent] over living agents' real steps."""
+    require_shape("T, batch, agent", batch.check(), gain=gain)
     return -masked_mean(gain, batch.acting)
 
 
 def saturation(outputs: Array, legal: Array) -> Array:
     """[...]: the mean squared output. Penalising it keeps tanh and softmax able to learn."""
+    require_same(outputs=outputs, legal=legal)
     return jnp.where(legal, jnp.square(outputs), 0).sum(-1) / jnp.maximum(legal.sum(-1), 1)
 
 
 def temperature_loss(log_alpha: Array, entropy: Array, target: Array, batch: Batch) -> Array:
     """Lowers each agent's log α [agent] while its entropy [T, batch, agent] is above target."""
+    sizes = batch.check()
+    require_shape("agent", sizes[2:], log_alpha=log_alpha)
+    require_shape("T, batch, agent", sizes, entropy=entropy)
+    require_shape("T, batch, agent", sizes[3 - jnp.ndim(target) :], target=target)
     return masked_mean(log_alpha * jax.lax.stop_gradient(entropy - target), batch.acting)

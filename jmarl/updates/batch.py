@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.updates.shapes import require_leading, require_shape
+
 
 class Batch(NamedTuple):
     """Sequences of T steps, time first. A transition is a sequence with T = 1.
@@ -36,7 +38,24 @@ class Batch(NamedTuple):
     @property
     def acting(self) -> Array:
         """bool [T, batch, agent]: real steps of living agents."""
+        self.check()
         return self.valid[..., None] & self.alive[: len(self.valid)]
+
+    def check(self) -> tuple[int, int, int]:
+        """Refuse fields that disagree in shape. Returns T, the batch's size and the agents."""
+        require_shape("T, batch, agent, ...", (None, None, None, ...), action=self.action)
+        steps, size, agents = self.action.shape[:3]
+        flags = {"terminated": self.terminated, "truncated": self.truncated, "valid": self.valid}
+        require_shape("T, batch", (steps, size), **flags)
+        require_shape("T, batch, learner", (steps, size, {1, agents}), reward=self.reward)
+        require_shape("T, batch, agent", (steps, size, agents), log_prob=self.log_prob)
+        require_shape("T + 1, batch", ({steps, steps + 1}, size), first=self.first)
+        rows = self.first.shape
+        require_shape("T + 1, batch, agent", (*rows, agents), alive=self.alive)
+        require_shape("T + 1, batch, agent, action", (*rows, agents, None), legal=self.legal)
+        require_shape("T + 1, batch, agent, feature", (*rows, agents, ...), obs=self.obs)
+        require_shape("T + 1, batch, feature", (*rows, None), state=self.state)
+        return steps, size, agents
 
     def without_last_row(self) -> "Batch":
         """Only the rows in which an action was taken."""
@@ -48,6 +67,7 @@ def masked_mean(values: Array, mask: Array) -> Array:
 
     `mask` covers the leading axes of `values`.
     """
+    require_leading(values, mask=mask)
     mask = jnp.broadcast_to(align(mask, values), values.shape)
     return jnp.where(mask, values, 0).sum() / jnp.maximum(mask.sum(dtype=values.dtype), 1)
 

@@ -5,6 +5,8 @@ from typing import TypeVar
 import numpy as np
 from jax import Array
 
+from jmarl.updates.shapes import require_same, require_shape
+
 A = TypeVar("A", Array, np.ndarray)
 LEAST_SPREAD = 1e-6
 
@@ -31,11 +33,13 @@ def per_completion(values: A, choice: np.ndarray) -> A:
 
     `choice` [joint] is the agent's completion in each joint action.
     """
+    require_shape("joint", values.shape[-1:], choice=choice)
     holds = choice[:, None] == np.arange(choice.max() + 1)
     return values @ (holds / holds.sum(0))
 
 
 def token_kl(log_prob: A, reference: A) -> A:
     """An estimate of KL(π ‖ reference) from a token drawn from π, which is never negative."""
+    require_same(log_prob=log_prob, reference=reference)
     gap = reference - log_prob
     return gap.__array_namespace__().expm1(gap) - gap

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jmarl.settings import LearnerSettings
+from jmarl.updates.shapes import require_same, require_scalars
 
 Params = Any
 Metrics = dict[str, Array]
@@ -43,9 +44,15 @@ def gradient_step(
     loss: Callable[[Params], tuple[Array, Any]],
     optimizer: optax.GradientTransformation,
 ) -> tuple[Learner, Array, Any]:
-    """One step down `loss(params) -> (value, aux)`. Returns the learner, the value and aux."""
+    """One step down `loss(params) -> (value, aux)`. Returns the learner, the value and aux.
+
+    `optimizer` may be any of optax's, even one that searches along a line.
+    """
     (value, aux), grads = jax.value_and_grad(loss, has_aux=True)(learner.params)
-    change, opt_state = optimizer.update(grads, learner.opt_state)
+    known = {"value": value, "grad": grads, "value_fn": lambda params: loss(params)[0]}
+    change, opt_state = optax.with_extra_args_support(optimizer).update(
+        grads, learner.opt_state, learner.params, **known
+    )
     params = optax.apply_updates(learner.params, change)
     return learner._replace(params=params, opt_state=opt_state), value, aux
 
@@ -54,5 +61,7 @@ def move_target(
     learner: Learner, tau: ArrayLike, count: ArrayLike = 0, period: ArrayLike = 1
 ) -> Learner:
     """Move the target by `tau` towards the parameters, if update `count` (from 0) ends a period."""
+    require_scalars(tau=tau, count=count, period=period)
+    jax.tree.map(lambda a, b: require_same(params=a, target=b), learner.params, learner.target)
     step = jnp.where((jnp.asarray(count) + 1) % period == 0, tau, 0.0)
     return learner._replace(target=optax.incremental_update(learner.params, learner.target, step))

@@ -14,13 +14,16 @@ from jmarl.updates.choices import Components, best_legal, log_softmax, pick
 from jmarl.updates.policies import Categorical, Deterministic
 from jmarl.updates.q_learning import Mix
 from jmarl.updates.returns import lambda_returns
+from jmarl.updates.shapes import require_leading, require_same, require_scalars, require_shape
 
 
 def imitation_errors(policy: Categorical | Deterministic, outputs: Array, batch: Batch) -> Array:
     """[T, batch, agent]: −log π of the data's action, or its mean squared distance."""
+    require_shape("T, batch, agent, action", (*batch.check(), None), outputs=outputs)
     legal = batch.legal[: len(outputs)]
     if isinstance(policy, Categorical):
         return -policy.log_prob(outputs, legal, batch.action)
+    require_same(outputs=outputs, action=batch.action)
     gaps = jnp.where(legal, policy.mode(outputs, legal) - batch.action, 0)
     return jnp.square(gaps).sum(-1) / jnp.maximum(legal.sum(-1), 1)
 
@@ -43,8 +46,14 @@ def joint_penalty(
 
     `rivals` is [rival, T, batch, agent]. With the greedy action alone, this is its lead.
     """
+    steps, size, agents = batch.check()
+    require_shape("T, batch, agent, action", (steps, size, agents, batch.legal.shape[-1]), q=q)
+    require_shape("rival, T, batch, agent", (None, *batch.action.shape), rivals=rivals)
     actions = jnp.concatenate([batch.action[None], rivals])
-    values = mix(pick(q, actions, components), batch.global_state[: len(q)])[..., 0]
+    utilities = jax.vmap(lambda action: pick(q, action, components))(actions)
+    values = mix(utilities, batch.global_state[: len(q)])
+    require_shape("rival, T, batch, 1", (len(actions), steps, size, 1), mix=values)
+    values = values[..., 0]
     return masked_mean(jax.nn.logsumexp(values[1:], 0) - values[0], batch.valid)
 
 
@@ -62,12 +71,14 @@ def cql_penalty(
         return individual_penalty(q, batch, components)
     # The best of uniform scores is a uniform choice among the legal actions.
     scores = jax.random.uniform(key, (samples, *q.shape)) if kind == "global_raw" else q[None]
-    rivals = best_legal(scores, batch.legal[: len(q)], components)
+    rivals = jax.vmap(lambda own: best_legal(own, batch.legal[: len(q)], components))(scores)
     return joint_penalty(q, batch, mix, rivals, components)
 
 
 def td3_bc_loss(value: Array, imitation: Array, batch: Batch, value_weight: ArrayLike) -> Array:
     """Imitation minus the critic's value in units of its mean magnitude; both [T, batch, agent]."""
+    require_shape("T, batch, agent", batch.check(), value=value, imitation=imitation)
+    require_scalars(value_weight=value_weight)
     magnitude = jax.lax.stop_gradient(masked_mean(jnp.abs(value), batch.acting))
     return masked_mean(imitation - value_weight * value / (magnitude + 1e-8), batch.acting)
 
@@ -77,6 +88,7 @@ def batch_weights(scores: Array, mask: Array) -> Array:
 
     `scores` is [T, batch, ...], and `mask` covers its leading axes.
     """
+    require_leading(scores, mask=mask)
     mask = jnp.broadcast_to(align(mask, scores), scores.shape)
     weights = jax.nn.softmax(jnp.where(mask, scores, jnp.finfo(scores.dtype).min), 1)
     return jax.lax.stop_gradient(jnp.where(mask, weights * mask.sum(1, keepdims=True), 0))
@@ -84,6 +96,7 @@ def batch_weights(scores: Array, mask: Array) -> Array:
 
 def expected_utility(q: Array, logits: Array, legal: Array, components: Components = None) -> Array:
     """[..., agent]: the mean of `q` under the policy, over the legal actions."""
+    require_same(q=q, logits=logits)
     return (jnp.exp(log_softmax(logits, legal, components)) * q).sum(-1)
 
 
@@ -103,6 +116,11 @@ def icq_goal(
     The target's `q` and `shares`, and the policy's `logits`, have all T + 1 rows. Where the data
     has no next action, the policy's expected value stands in.
     """
+    steps, size, agents = batch.check()
+    require_shape("T + 1, batch, agent, action", (steps + 1, size, agents, None), q=q)
+    require_shape("T + 1, batch, agent", (steps + 1, size, agents), shares=shares)
+    require_shape("T, batch, 1", (steps, size, 1), reward=batch.reward)
+    require_scalars(temperature=temperature)
     never = jnp.zeros_like(batch.valid[:1])
     goes_on = jnp.concatenate([batch.valid[1:], never]) & ~(batch.terminated | batch.truncated)
     played = pick(q[1:], jnp.roll(batch.action, -1, 0), components)
@@ -123,6 +141,8 @@ def icq_actor_loss(
     temperature: ArrayLike,
 ) -> Array:
     """Imitation, weighted by each agent's share [T, batch, agent] and its action's advantage."""
+    require_shape("T, batch, agent", batch.check(), shares=shares)
+    require_scalars(temperature=temperature)
     baseline = expected_utility(q, logits, batch.legal[: len(q)], policy.components)
     advantage = pick(q, batch.action, policy.components) - baseline
     weights = jax.lax.stop_gradient(shares) * batch_weights(advantage / temperature, batch.acting)

@@ -15,8 +15,15 @@ from jax.typing import ArrayLike
 
 from jmarl.updates import choices
 from jmarl.updates.choices import Components
+from jmarl.updates.shapes import require_same, require_shape
 
 HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+
+
+def _require_draws(outputs: Array, legal: Array, noise: Array) -> None:
+    """`noise` may have more axes in front, for several draws."""
+    require_same(outputs=outputs, legal=legal)
+    require_shape("..., width", (..., *outputs.shape), noise=noise)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,8 @@ class Categorical:
         return choices.best_legal(outputs, legal, self.components)
 
     def sample(self, outputs: Array, legal: Array, noise: Array) -> Array:
-        return self.mode(outputs + noise, legal)
+        _require_draws(outputs, legal, noise)
+        return self.mode(outputs + noise, jnp.broadcast_to(legal, noise.shape))
 
     def encode(self, action: Array) -> Array:
         return choices.one_hot(action, self.width, self.components).astype(jnp.float32)
@@ -75,23 +83,29 @@ class Gaussian:
 
     def moments(self, outputs: Array) -> tuple[Array, Array]:
         """The mean, and the log standard deviation: smoothly within (-5, 1), and -0.5 at 0."""
+        require_shape("..., 2 × width", (..., self.outputs), outputs=outputs)
         mean, spread = jnp.split(outputs, 2, -1)
         return mean, 6 * jax.nn.sigmoid(spread + math.log(3)) - 5
 
     def mode(self, outputs: Array, legal: Array) -> Array:
-        return self.sample(outputs, legal, jnp.zeros(()))
+        return self.sample(outputs, legal, jnp.zeros(legal.shape))
 
     def sample(self, outputs: Array, legal: Array, noise: Array) -> Array:
         mean, log_std = self.moments(outputs)
+        _require_draws(mean, legal, noise)
         return jnp.where(legal, mean + jnp.exp(log_std) * noise, 0)
 
     def log_prob(self, outputs: Array, legal: Array, action: Array) -> Array:
         mean, log_std = self.moments(outputs)
+        require_same(mean=mean, legal=legal)
+        require_shape("..., width", (..., *mean.shape), action=action)
         each = -0.5 * jnp.square((action - mean) * jnp.exp(-log_std)) - log_std - HALF_LOG_TAU
         return jnp.where(legal, each, 0).sum(-1)
 
     def entropy(self, outputs: Array, legal: Array) -> Array:
-        return jnp.where(legal, self.moments(outputs)[1] + 0.5 + HALF_LOG_TAU, 0).sum(-1)
+        log_std = self.moments(outputs)[1]
+        require_same(log_std=log_std, legal=legal)
+        return jnp.where(legal, log_std + 0.5 + HALF_LOG_TAU, 0).sum(-1)
 
 
 @dataclass(frozen=True)
@@ -146,9 +160,11 @@ class Deterministic:
         return Gaussian(self.width).noise(key, shape)
 
     def mode(self, outputs: Array, legal: Array) -> Array:
+        require_same(outputs=outputs, legal=legal)
         return jnp.where(legal, jnp.tanh(outputs), 0)
 
     def sample(self, outputs: Array, legal: Array, noise: Array) -> Array:
+        _require_draws(outputs, legal, noise)
         shift = jnp.clip(self.std * noise, jnp.negative(self.noise_clip), self.noise_clip)
         return jnp.where(legal, jnp.clip(jnp.tanh(outputs) + shift, -1, 1), 0)
 

@@ -1,5 +1,6 @@
 """Advantages, value normalisation and the clipped loss of PPO."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jmarl.updates.batch import Batch, align, masked_mean
 from jmarl.updates.learner import Metrics
 from jmarl.updates.policies import Categorical, Gaussian
 from jmarl.updates.returns import lambda_returns
+from jmarl.updates.shapes import require_same, require_scalars, require_shape
 
 
 class Samples(NamedTuple):
@@ -19,6 +21,7 @@ class Samples(NamedTuple):
     critic_memory: Any  # [1, batch, ...]
     advantage: Array  # [T, batch, column]
     goal: Array  # [T, batch, column], in the critic's normalised units
+    team: Array | None = None  # int [T, batch, agent], where teams oppose each other
 
     @property
     def for_critic(self) -> Batch:
@@ -38,6 +41,9 @@ class ValueScale(NamedTuple):
 
     def updated(self, returns: Array, valid: Array, rate: ArrayLike = 0.1) -> "ValueScale":
         """Take in returns [T, batch, column] where valid [T, batch]."""
+        require_shape("T, batch, column", (None, None, len(self.mean)), returns=returns)
+        require_shape("T, batch", returns.shape[:2], valid=valid)
+        require_scalars(rate=rate)
         mask, count = align(valid, returns), jnp.maximum(valid.sum(), 1)
         mean = jnp.where(mask, returns, 0).sum((0, 1)) / count
         variance = jnp.where(mask, jnp.square(returns - mean), 0).sum((0, 1)) / count
@@ -51,9 +57,11 @@ class ValueScale(NamedTuple):
         return jnp.sqrt(jnp.maximum(self.variance, 1e-4))
 
     def normalise(self, value: Array) -> Array:
+        require_shape("..., column", (..., len(self.mean)), value=value)
         return (value - self.mean) / self.std
 
     def restore(self, normalised: Array) -> Array:
+        require_shape("..., column", (..., len(self.mean)), normalised=normalised)
         return normalised * self.std + self.mean
 
 
@@ -61,6 +69,8 @@ def advantages(
     values: Array, batch: Batch, gamma: ArrayLike, gae_lambda: ArrayLike
 ) -> tuple[Array, Array]:
     """GAE and the critic's goals, each [T, batch, column], from values [T + 1, batch, column]."""
+    steps, size, agents = batch.check()
+    require_shape("T + 1, batch, column", (steps + 1, size, {1, agents}), values=values)
     goal = lambda_returns(
         batch.reward, values[1:], batch.terminated, batch.truncated, gamma, gae_lambda
     )
@@ -68,15 +78,35 @@ def advantages(
 
 
 def clipped_policy_loss(
-    log_prob: Array, old_log_prob: Array, advantage: Array, acting: Array, clip: ArrayLike
+    log_prob: Array,
+    old_log_prob: Array,
+    advantage: Array,
+    acting: Array,
+    clip: ArrayLike,
+    team: Array | None = None,
 ) -> tuple[Array, Metrics]:
     """PPO's surrogate over the entries where `acting`; all arrays are [T, batch, agent].
 
-    A team's advantage may be [T, batch, 1]. Advantages are standardised over those entries.
+    A team's advantage may be [T, batch, 1]. Advantages are standardised over those entries:
+    within each `team` [agent], where that is given, since opponents' rewards have other scales.
     """
+    require_shape("T, batch, agent", (None, None, None), log_prob=log_prob)
+    require_same(log_prob=log_prob, old_log_prob=old_log_prob, acting=acting)
+    steps, size, agents = log_prob.shape
+    require_shape("T, batch, agent", (steps, size, {1, agents}), advantage=advantage)
+    require_shape("agent", (agents,), team=team)
+    require_scalars(clip=clip)
+
+    def mean(x: Array) -> Array:
+        if team is None:
+            return masked_mean(x, acting)
+        mates = team[:, None] == team
+        total, count = ((mates * y.sum((0, 1))).sum(1) for y in (jnp.where(acting, x, 0), acting))
+        return total / jnp.maximum(count, 1)
+
     advantage = jnp.broadcast_to(advantage, log_prob.shape)
-    advantage = advantage - masked_mean(advantage, acting)
-    advantage = advantage / (jnp.sqrt(masked_mean(jnp.square(advantage), acting)) + 1e-8)
+    advantage = advantage - mean(advantage)
+    advantage = advantage / (jnp.sqrt(mean(jnp.square(advantage))) + 1e-8)
     log_ratio = jnp.where(acting, log_prob - old_log_prob, 0)
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
@@ -100,9 +130,16 @@ def ppo_loss(
     """
     batch = samples.batch
     assert batch.log_prob is not None, "PPO needs the log-probabilities of the played actions"
+    steps, size, agents = batch.check()
+    require_shape("T, batch, column", (steps, size, {1, agents}), goal=samples.goal)
+    columns = math.prod(values.shape[2:])  # a network gives them as [agent, 1] or [1, column]
+    require_shape("T, batch, column", (steps, size, ...), values=values)
+    require_shape("T, batch, column of `values`", (steps, size, columns), goal=samples.goal)
+    require_scalars(value_weight=value_weight, entropy_weight=entropy_weight)
     log_prob = policy.log_prob(outputs, batch.legal, batch.action)
+    team = None if samples.team is None else samples.team[0, 0]
     policy_loss, metrics = clipped_policy_loss(
-        log_prob, batch.log_prob, samples.advantage, batch.acting, clip
+        log_prob, batch.log_prob, samples.advantage, batch.acting, clip, team
     )
     errors = values.reshape(samples.goal.shape) - samples.goal
     value_loss = 0.5 * masked_mean(jnp.square(errors), batch.valid)

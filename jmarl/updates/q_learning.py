@@ -12,6 +12,7 @@ from jmarl.kernels.reductions import total
 from jmarl.updates.batch import Batch, align, masked_mean
 from jmarl.updates.choices import Components, best_legal, pick
 from jmarl.updates.returns import lambda_returns
+from jmarl.updates.shapes import require_same, require_scalars, require_shape
 
 # Utilities [T, batch, agent] and states [T, batch, feature] -> values [T, batch, learner].
 Mix = Callable[[Array, Array], Array]
@@ -44,11 +45,16 @@ def td_errors(
     The next action is the best legal one, judged by `q` with `double_q` and else by `q_target`.
     No gradient flows through the target.
     """
+    steps, size, agents = batch.check()
+    outputs = {"q": q, "q_target": q_target, "legal": batch.legal}
+    require_shape("T + 1, batch, agent, action", (steps + 1, *batch.legal.shape[1:]), **outputs)
     state = batch.global_state
     best = best_legal((q if double_q else q_target)[1:], batch.legal[1:], components)
     later = (mix_target or mix)(pick(q_target[1:], best, components), state[1:])
-    goal = lambda_returns(batch.reward, later, batch.terminated, batch.truncated, gamma, td_lambda)
     now = mix(pick(q[:-1], batch.action, components), state[:-1])
+    require_shape("T, batch, learner", (steps, size, {1, agents}), mix=now)
+    require_same(mix=now, mix_target=later)
+    goal = lambda_returns(batch.reward, later, batch.terminated, batch.truncated, gamma, td_lambda)
     return now - jax.lax.stop_gradient(goal)
 
 
@@ -60,6 +66,9 @@ def td_loss(
     `errors` is [T, batch, ...], `valid` [T, batch], and importance `weight` [batch]. With
     `huber_delta` the square turns linear beyond it.
     """
+    require_shape("T, batch", errors.shape[:2], valid=valid)
+    require_shape("batch", errors.shape[1:2], weight=weight)
+    require_scalars(huber_delta=huber_delta)
     if huber_delta is None:
         each = jnp.square(errors)
     else:

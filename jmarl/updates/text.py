@@ -1,5 +1,6 @@
 """A language model's reading of packed samples, the losses on it, and the update."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,10 @@ from jax.typing import ArrayLike
 from jmarl.kernels.bits import dithered
 from jmarl.kernels.products import exact_einsum, storage
 from jmarl.updates.learner import Learner, Params
+from jmarl.updates.shapes import require_same, require_scalars, require_shape
 from jmarl.updates.tokens import Sampling, token_log_probs
+
+STALE_CLIP, STALE_DUAL = 0.2, 3.0
 
 
 class Rows(NamedTuple):
@@ -74,14 +78,34 @@ def negative_log_likelihood(reading: Reading) -> Array:
 
 def dual_clip_loss(log_ratio: Array, advantage: Array, clip: ArrayLike, dual: ArrayLike) -> Array:
     """PPO's loss for each token. Where the advantage is negative, ratios count up to `dual`."""
+    require_same(log_ratio=log_ratio, advantage=advantage)
+    require_scalars(clip=clip, dual=dual)
     ratio = jnp.exp(jnp.minimum(log_ratio, 20))
     clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
     loss = -jnp.minimum(ratio * advantage, clipped * advantage)
     return jnp.where(advantage < 0, jnp.minimum(loss, -dual * advantage), loss)  # type: ignore[operator]
 
 
+@functools.cache
+def with_ratio(loss: Loss) -> Loss:
+    """`loss` for samples of an earlier policy: each token's gradient gets PPO's clipped ratio.
+
+    It also takes `sampled` [target], the tokens' log π then, and `sign` [sample], the advantage's.
+    """
+
+    def corrected(reading: Reading, sampled: Array, sign: Array, **data: Array) -> Array:
+        log_prob, sign = reading.token_log_prob, sign[reading.owner]
+        gain = -sign * dual_clip_loss(log_prob - sampled, sign, STALE_CLIP, STALE_DUAL)
+        log_prob = gain + jax.lax.stop_gradient(log_prob - gain)
+        return loss(reading._replace(token_log_prob=log_prob), **data)
+
+    return corrected
+
+
 def value_loss(value: Array, target: Array, old: Array, clip: ArrayLike | None = None) -> Array:
     """The squared error [sample] of [sample, output]. With `clip`, PPO's pessimistic one."""
+    require_same(value=value, target=target, old=old)
+    require_scalars(clip=clip)
     error = (value - target) ** 2
     if clip is not None:
         error = jnp.maximum(error, (old + jnp.clip(value - old, -clip, clip) - target) ** 2)  # type: ignore[operator]
@@ -105,7 +129,9 @@ def add_gradient(
     """
 
     def weighted(params: Params) -> Array:
-        return (weight * loss(read(module, frozen | params, rows, sampling), **data)).sum()
+        each = loss(read(module, frozen | params, rows, sampling), **data)
+        require_shape("sample", rows.owner.shape, loss=each, weight=weight)
+        return (weight * each).sum()
 
     return jax.tree.map(jnp.add, total, jax.value_and_grad(weighted)(params))
 

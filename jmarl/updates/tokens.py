@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from jmarl.kernels.backend import on_cpu
 from jmarl.kernels.products import project
 from jmarl.kernels.scans import unrolled_scan
+from jmarl.updates.shapes import require_shape
 
 BLOCK = 256  # of the vocabulary; a draw picks a block, and then a token in it
 CHUNK, WIDE_CHUNK = 128, 2048  # tokens whose logits exist at one time: on a CPU, and elsewhere
@@ -45,6 +46,7 @@ def draw_tokens(logits: Array, noise: Array, sampling: Sampling) -> tuple[Array,
 
     Inverting the distribution takes two random numbers; Gumbel noise would take one per word.
     """
+    require_shape("..., 2", (*logits.shape[:-1], 2), noise=noise)
     logits = shaped_logits(logits, sampling)
     logits -= logits.max(-1, keepdims=True)
     weight = jnp.where(sampling.temperature > 0, jnp.exp(logits), logits == 0)  # type: ignore[operator]
@@ -71,6 +73,7 @@ def token_log_probs(
     Only a chunk of the logits exists at once, in the gradient too. A CPU skips a chunk without a
     valid token; an accelerator's host would have to wait to learn that.
     """
+    require_shape("token", features.shape[:1], tokens=tokens, valid=valid)
 
     def score(features: Array, tokens: Array) -> Array:
         logits = shaped_logits(project(features, unembedding, precision), sampling, tokens)

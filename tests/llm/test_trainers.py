@@ -80,7 +80,7 @@ def scripted(algo, monkeypatch, rewards, turns=1, solved_at=None, **settings):
     algo = {"name": algo, "model": "scratch", "prompts": 1, **settings}
     job, taught = make_job({"algo": algo, "env": {"name": "custom/x"}}, task), {}
 
-    def learn(self, step, samples, loss, sampling, weight=1.0, **data):
+    def learn(self, step, samples, loss, sampling, weight=1.0, sign=None, **data):
         taught[self.name] = {"weight": weight, "samples": samples, **data}
 
     monkeypatch.setattr(tree, "answer", answer)

@@ -1,6 +1,7 @@
 """The memory agent's iterations: first imitation, and then GRPO with one sample for each chunk."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ def memory_grpo(
             for network in team.named("reference"):
                 reference = network.token_log_probs(samples, sampling_of(s))
         spread = [np.full(len(x.completion), a) for x, a in zip(samples, advantages, strict=True)]
-        data = {"advantage": spread, "sampled": sampled, "reference": reference}
+        data: Any = {"advantage": spread, "sampled": sampled, "reference": reference}
         with step.tally.stage("update"):
             team.agents[0].learn(step, samples, loss, sampling_of(s), _per_token(samples), **data)
 

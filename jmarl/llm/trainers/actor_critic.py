@@ -84,8 +84,8 @@ def actor_critic(
 
         def teach_agent(agent: int) -> None:
             samples = [sample for turn in turns for sample in turn.samples(agent)]
-            learn = partial(team.agents[agent].learn, step, samples)
             advantage = own(advantages, agent, standardised)
+            learn = partial(team.agents[agent].learn, step, samples, sign=np.sign(advantage))
             if views is not None:
                 return learn(negative_log_likelihood, sampling_of(s), advantage)
             before = np.stack([own([x[:, :, end] for x in values], agent) for end in (0, 1)], 1)

@@ -45,9 +45,10 @@ def reinforce(
 
         def learn(agent: int) -> None:
             choice = turns[0].choice[:, agent]
-            weight = [advantage(per_completion(own[..., agent], choice)).ravel() for own in returns]
+            each = [advantage(per_completion(own[..., agent], choice)).ravel() for own in returns]
+            weight = np.concatenate(each)
             samples = [sample for turn in turns for sample in turn.samples(agent)]
-            team.agents[agent].learn(step, samples, loss, sampling_of(s), np.concatenate(weight))
+            team.agents[agent].learn(step, samples, loss, sampling_of(s), weight, np.sign(weight))
 
         with step.tally.stage("update"):
             on_own_devices(learn, range(task.agents), team.agents)
