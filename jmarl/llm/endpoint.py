@@ -4,14 +4,17 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
 from jmarl.errors import UsageError, require
+from jmarl.llm.thinking import without_thinking
 
 KEY_VARIABLE = "JMARL_API_KEY"
 OPENAI_HOST = "api.openai.com"
+MOST_TOKENS = 8192  # that a reply is given before it counts as endless
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Endpoint:
     timeout_s: float = 120.0
     retries: int = 3
     concurrency: int = 8
+    thinking: bool = False  # the chat template's `enable_thinking`, which vLLM and SGLang take
+    whole: bool = False  # a reply that is cut off is asked for again with more room, or refused
 
     def __post_init__(self) -> None:
         try:
@@ -50,7 +55,9 @@ class Endpoint:
             if official
             else dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
         )
-        length = {"max_completion_tokens" if official else "max_tokens": self.max_new_tokens}
+        length = "max_completion_tokens" if official else "max_tokens"
+        optional: dict[str, Any] = {"temperature": self.temperature}
+        optional |= {} if official else {"chat_template_kwargs": {"enable_thinking": self.thinking}}
         client = openai.OpenAI(
             api_key=key or "none",
             base_url=self.url,
@@ -58,18 +65,34 @@ class Endpoint:
             max_retries=self.retries,
         )
 
-        def ask(prompt: str) -> str:
-            reply = client.chat.completions.create(  # type: ignore[call-overload]
-                model=self.model,
-                messages=[{"role": "user", "content": prompt}],
-                temperature=self.temperature,
-                extra_headers=account,
-                **length,
-            )
-            text = reply.choices[0].message.content
-            if not isinstance(text, str):
-                raise ValueError("its reply holds no text")
-            return text
+        def choice(prompt: str, room: int) -> Any:
+            sent = dict(optional)
+            try:
+                return client.chat.completions.create(
+                    model=self.model,
+                    messages=[{"role": "user", "content": prompt}],
+                    extra_headers=account,  # type: ignore[arg-type]
+                    extra_body=sent | {length: room},
+                ).choices[0]
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                # Reasoning models refuse a temperature, and some servers any key they do not know.
+                if not (refused := [name for name in sent if name in str(error)]):
+                    raise
+                optional.pop(refused[0], None)
+                return choice(prompt, room)
+
+        def ask(prompt: str, room: int = self.max_new_tokens) -> str:
+            reply = choice(prompt, room)
+            text, ending = reply.message.content, reply.finish_reason
+            if ending == "length" and (self.whole or not without_thinking(text or "")):
+                if room >= MOST_TOKENS:
+                    raise ValueError(f"its reply was still cut off after {room:,} tokens")
+                return ask(prompt, min(8 * room, MOST_TOKENS))
+            if ending == "content_filter":
+                raise ValueError("its reply was cut off by a content filter")
+            if not isinstance(text, str) or (text.strip() and not without_thinking(text)):
+                raise ValueError("its reply holds no text, thinking aside")
+            return without_thinking(text)
 
         with client, ThreadPoolExecutor(self.concurrency) as pool:
             try:

@@ -32,7 +32,7 @@ class MemorySettings(LanguageSettings):
     reader_devices: Devices | None = None
     retrieved: Size = 20  # entries of each list, for each question
     reader_characters: Size = 16_000  # the lowest-ranked entries beyond this are left out
-    answer_tokens: Size = 32
+    answer_tokens: Size | None = None  # None: 512 for Mem-alpha's sources, and otherwise 32
     judge_model: str | None = None  # None: simple rules
     judge_url: str | None = None
     judge_devices: Devices | None = None

@@ -9,7 +9,7 @@ from llm_support import assert_resumes, chat_server, first_step, logged, team_of
 
 import jmarl
 from jmarl import UsageError
-from jmarl.llm.memory import reading, tools
+from jmarl.llm.memory import grading, reading, tools
 from jmarl.llm.memory.keeper import Keeper, fresh
 from jmarl.llm.memory.store import CORE, KINDS, Memory
 from jmarl.llm.memory.tools import DELETE, INSERT, UPDATE, written
@@ -125,7 +125,7 @@ def test_retrieval_gives_the_core_and_the_best_entries_oldest_first():
 )
 def test_grades(scoring, answer, expected):
     question = {"answers": ["New York", "Oslo"], "scoring": scoring, "rivals": ["Rome"]}
-    assert reading.grade(question, answer) == expected
+    assert grading.grade(question, answer) == expected
 
 
 def scripted_rewards(job):
@@ -231,7 +231,7 @@ def test_mem_alpha_s_parquet(tmp_path):
         return jmarl.make_task("text/memory", data=str(tmp_path / "a.parquet"), held_out=0.0)
 
     found = [item["questions"][0] for item in task([["x", "y"], "x, y", 3, "x"]).items]
-    assert [q["scoring"] for q in found] == ["mention", "keywords", "label", "judge"]
+    assert [q["scoring"] for q in found] == ["substring", "keywords", "label", "judge"]
     assert [len(q["answers"]) for q in found] == [2, 2, 1, 1]
     with pytest.raises(UsageError, match="judge_model"):
         memory_job(f"env.data={tmp_path / 'a.parquet'}", "env.held_out=0")

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,16 @@ class Keeper:
         for stream, memory in zip(streams, memories, strict=True):
             texts = [question["question"] for question in stream["questions"]]
             asked += zip(texts, reading.retrieve(memory, texts, self.s), strict=True)
-        answers = reading.read(self.reader, team, asked)
+        kinds = [question["scoring"] == "mention" for question in questions]
+        found = {
+            brief: iter(
+                reading.read(
+                    self.reader, team, list(compress(asked, np.equal(kinds, brief))), brief
+                )
+            )
+            for brief in set(kinds)
+        }
+        answers = [next(found[brief]) for brief in kinds]
         grades = reading.grades(self.judge, team, list(zip(questions, answers, strict=True)))
         stops = np.cumsum([len(stream["questions"]) for stream in streams])
         return np.array([own.mean() for own in np.split(np.array(grades), stops[:-1])])

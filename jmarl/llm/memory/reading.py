@@ -1,5 +1,6 @@
 """The frozen reader that answers from a memory, and the judge of calls and answers."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
@@ -8,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from jmarl.errors import require
+from jmarl.llm.memory.grading import grade
 from jmarl.llm.memory.store import CORE, KINDS, Memory, bm25_ranking, sentences_of, words_of
 from jmarl.llm.memory.tools import DELETE, Call
 from jmarl.llm.responders import greedy
 from jmarl.llm.roles import Role, helper_roles
 from jmarl.llm.tasks.streams import Question
 from jmarl.llm.team import Team
+from jmarl.llm.thinking import without_thinking
 from jmarl.settings.memory import MemorySettings
 
 LOOKUP = "lookup"
-FREE_WORDS = 10  # an answer may be this much longer than the right one, at no cost
+SHORT, LONG = 32, 512  # tokens of an answer; the second is Mem-alpha's limit
 FITTING = {
     CORE: "a real summary, and no placeholder",
     KINDS[0]: "a fact",
@@ -32,30 +35,36 @@ class Frozen:
     def __init__(self, name: str, s: MemorySettings, agent: Role) -> None:
         model, url = getattr(s, f"{name}_model"), getattr(s, f"{name}_url")
         require(model or not url, f"algo.{name}_url needs algo.{name}_model, a model's name.")
-        self.name, self.limit, self.endpoint, self.roles = name, s.answer_tokens, None, {}
+        self.name, self.s, self.endpoint, self.roles = name, s, None, {}
         if url:
             from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
 
-            self.endpoint = Endpoint(model, url, s.answer_tokens)
+            self.endpoint = Endpoint(model, url, thinking=s.thinking, whole=True)
         elif model != LOOKUP and (model or name == "reader"):
             self.roles = helper_roles([name], [agent], name, s, owns="nothing", lr=None)
 
     def __bool__(self) -> bool:
         return bool(self.endpoint or self.roles)
 
-    def ask(self, team: Team, prompts: Sequence[str]) -> list[str]:
+    def ask(self, team: Team, prompts: Sequence[str], room: int = SHORT) -> list[str]:
         """Greedily, so each distinct prompt is asked once."""
-        distinct = list(dict.fromkeys(prompts))
+        distinct, room = list(dict.fromkeys(prompts)), self.s.answer_tokens or room
         if self.endpoint:
-            answers = self.endpoint(distinct)
+            answers = dataclasses.replace(self.endpoint, max_new_tokens=room)(distinct)
         else:
-            answers = greedy(team.networks[self.name], distinct, self.limit)
+            answers = list(map(without_thinking, greedy(team.networks[self.name], distinct, room)))
         by_prompt = dict(zip(distinct, answers, strict=True))
         return [by_prompt[prompt] for prompt in prompts]
 
     def agrees(self, team: Team, questions: Sequence[str]) -> list[bool]:
         replies = self.ask(team, [f"{question}\nAnswer yes or no." for question in questions])
-        return [words_of(reply)[:1] == ["yes"] for reply in replies]
+        verdicts = [[word for word in words_of(x) if word in ("yes", "no")] for x in replies]
+        for reply, verdict in zip(replies, verdicts, strict=True):
+            require(
+                verdict or not self.endpoint,
+                f"The {self.name}'s endpoint said neither yes nor no, but {reply!r:.100}.",
+            )
+        return [verdict[:1] == ["yes"] for verdict in verdicts]
 
 
 def retrieve(memory: Memory, questions: Sequence[str], s: MemorySettings) -> list[list[str]]:
@@ -69,14 +78,17 @@ def retrieve(memory: Memory, questions: Sequence[str], s: MemorySettings) -> lis
     return notes
 
 
-def read(reader: Frozen, team: Team, asked: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+def read(
+    reader: Frozen, team: Team, asked: Sequence[tuple[str, Sequence[str]]], brief: bool = True
+) -> list[str]:
     """The answer to each question, from its notes alone."""
     if not reader:
         return [_best_sentence(question, notes) for question, notes in asked]
-    request = "Later notes replace earlier ones. Answer from the notes, in a few words."
+    request = "Later notes replace earlier ones. Answer from the notes"
+    request += ", in a few words." if brief else "."
     listed = ("".join(f"- {' '.join(note.split())}\n" for note in notes) for _, notes in asked)
     prompts = [f"Notes:\n{own}\n{request}\n{q}" for own, (q, _) in zip(listed, asked, strict=True)]
-    return reader.ask(team, prompts)
+    return reader.ask(team, prompts, SHORT if brief else LONG)
 
 
 def grades(judge: Frozen, team: Team, answered: Sequence[tuple[Question, str]]) -> list[float]:
@@ -88,23 +100,6 @@ def grades(judge: Frozen, team: Team, answered: Sequence[tuple[Question, str]]) 
     ]
     verdicts = iter(judge.agrees(team, judged) if judged else ())
     return [float(next(verdicts)) if q["scoring"] == "judge" else grade(q, a) for q, a in answered]
-
-
-def grade(question: Question, answer: str) -> float:
-    """By whole words, in any letter case. Listing many guesses does not pay."""
-    said, rights = words_of(answer), [words_of(right) for right in question["answers"]]
-
-    def mentions(words: list[str]) -> bool:
-        return f" {' '.join(words)} " in f" {' '.join(said)} "
-
-    if question["scoring"] == "label":
-        return float(said in rights or said[:1] == ["label"] and said[1:] in rights)  # noqa: RUF021
-    if question["scoring"] == "keywords":
-        return sum(map(mentions, rights)) / len(rights)
-    if any(mentions(words_of(rival)) for rival in question["rivals"]):
-        return 0.0
-    shares = ((len(right) + FREE_WORDS) / max(1, len(said)) for right in rights if mentions(right))
-    return min(1.0, max(shares, default=0.0))
 
 
 def fitting(judge: Frozen, team: Team, calls: Sequence[Call]) -> list[bool]:

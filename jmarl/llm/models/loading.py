@@ -24,8 +24,9 @@ from jmarl.llm.models.weights import Weights, read_json, write_weights
 from jmarl.machine import device_memory
 from jmarl.settings.language import LanguageSettings
 
+GENERATION = "generation_config.json"
 COMPANIONS = (  # of config.json and the weights
-    *("generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("tokenizer.json", "tokenizer_config.json"),
     *("special_tokens_map.json", "chat_template.jinja"),
 )
 
@@ -89,7 +90,7 @@ def load_model(
         f"{name} has {tokenizer.size} tokens, and embeddings for only {config.vocabulary}.",
     )
     lora_scale, room = s.lora_alpha / max(s.lora_rank, 1), device_memory(jax.local_devices()[0])[0]
-    module = Decoder(config, s.chosen_precision, s.remat, lora_scale, room)
+    module = Decoder(weights.config, s.chosen_precision, s.remat, lora_scale, room)
     return LanguageModel(module, weights, tokenizer, config.context)
 
 
@@ -101,7 +102,13 @@ def export_model(model: LanguageModel, trained: dict[str, Any], folder: Path) ->
     folder.mkdir(parents=True)
     write_weights(params, weights.config, folder)
     fields = read_json(weights.folder / "config.json") | {"dtype": "float32"}
-    (folder / "config.json").write_text(json.dumps(fields | {"torch_dtype": "float32"}, indent=2))
+    fields |= {"torch_dtype": "float32", "tie_word_embeddings": weights.config.tied}
+    (folder / "config.json").write_text(json.dumps(fields, indent=2))
+    # The base's penalties and truncation played no part in training, and would change the text.
+    generation = read_json(weights.folder / GENERATION)
+    kept = {key: value for key, value in generation.items() if key.endswith("_token_id")}
+    if kept:
+        (folder / GENERATION).write_text(json.dumps(kept, indent=2))
     for name in COMPANIONS:
         if (weights.folder / name).exists():
             shutil.copyfile(weights.folder / name, folder / name)
@@ -111,12 +118,22 @@ def _folder(name: str) -> Path:
     if Path(name).is_dir():
         return Path(name)
     require(not Path(name).is_absolute(), f"There is no model folder {name}.")
+    repo, _, pinned = name.partition("@")
+    revision = pinned or None
     try:  # The config comes first, so that an unsupported model's weights are never fetched.
-        _config(Path(huggingface_hub.hf_hub_download(name, "config.json")).parent, name)
-        patterns = ["config.json", "model*.safetensors*", *COMPANIONS]
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        config = huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)
+        _config(Path(config).parent, name)
+        files = ["config.json", "model*.safetensors*", GENERATION, *COMPANIONS]
+        return Path(
+            huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=files)
+        )
+    except huggingface_hub.errors.GatedRepoError:
+        raise UsageError(
+            f"{repo} is gated. Accept its terms on its page on the hub, and then run "
+            "`hf auth login` or set HF_TOKEN."
+        ) from None
     except (OSError, huggingface_hub.errors.HFValidationError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = " ".join(str(error).split())[:400]  # its first line has only the status
         raise UsageError(f"{name} is no folder, and the hub did not supply it: {cause}") from None
 
 

@@ -1,6 +1,7 @@
 """Safetensors files in the layout of `transformers`, to and from the decoder's parameters."""
 
 import contextlib
+import dataclasses
 import json
 import zlib
 from collections.abc import Iterator
@@ -27,13 +28,15 @@ class Weights:
     """A folder's tensors. Names and shapes are checked at once, and values are read on demand."""
 
     def __init__(self, folder: Path, config: DecoderConfig) -> None:
-        self.folder, self.config = folder, config
+        self.folder = folder
         names = [SINGLE]
         if not (folder / SINGLE).exists() and (folder / INDEX).exists():
             names = sorted(set(read_json(folder / INDEX).get("weight_map", {}).values()))
         self.files = [folder / name for name in names]
         with self._opened() as holders:
-            for _, _, tensor, shape in _tensors(config):
+            untied = config.tied and _has_own_head(holders)
+            self.config = dataclasses.replace(config, tied=False) if untied else config
+            for _, _, tensor, shape in _tensors(self.config):
                 require(tensor in holders, f"{folder} has no weight {tensor}.")
                 found = holders.pop(tensor).get_slice(tensor)
                 require(
@@ -100,6 +103,13 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid JSON: {error}") from None
     require(isinstance(fields, dict), f"{path} must hold a JSON object.")
     return fields
+
+
+def _has_own_head(holders: dict[str, Any]) -> bool:
+    """A merged fine-tune may store a trained head while its config still says "tied"."""
+    names = [f"{OUTER[name]}.weight" for name in ("embedding", "head")]
+    both = set(names) <= holders.keys()
+    return both and not np.array_equal(*(holders[name].get_tensor(name) for name in names))
 
 
 def _tensors(c: DecoderConfig) -> Iterator[tuple[str, Any, str, tuple[int, ...]]]:

@@ -43,7 +43,8 @@ class Comparator:
 
             models = per_agent("comparator_model", s.comparator_model, len(self.speakers))
             self.endpoints = [
-                Endpoint(m, s.comparator_url, self.limit, s.temperature) for m in models
+                Endpoint(m, s.comparator_url, self.limit, s.temperature, thinking=s.thinking)
+                for m in models
             ]
 
     @property

@@ -35,12 +35,19 @@ class Sandbox:
         weakref.finalize(self, _close_all, self._idle)
 
     def run(self, code: str) -> Outcome:
+        return self._ask(code)
+
+    def test(self, code: str, function: str, setup: str, test: str) -> Outcome:
+        """Run `setup` and `test` in their own interpreter, which calls `function` of `code`."""
+        return self._ask(code, setup, function, test)
+
+    def _ask(self, *texts: str) -> Outcome:
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
             worker = self._start()
         with contextlib.suppress(BrokenPipeError):
-            print(json.dumps([code, *self.limits]), file=worker.stdin, flush=True)
+            print(json.dumps([texts, *self.limits]), file=worker.stdin, flush=True)
         if not (answer := worker.stdout.readline()):  # A broken sandbox is not a failed test.
             raise UsageError(f"{REMEDY}`. Its worker died: {worker.communicate()[1][-300:]}")
         self._idle.put(worker)

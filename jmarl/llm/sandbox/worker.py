@@ -4,10 +4,12 @@ worker.py IMAGE            serve
 worker.py WASM IMAGE       compile
 """
 
+import contextlib
 import json
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,38 +17,66 @@ import wasmtime
 from wasmtime.component import Component, Linker
 
 OUTPUT_LIMIT = 4096  # characters
+STACK = 2 * 2**20  # bytes, and the most that Wasmtime takes; recursion through C code needs it
+STOPPED = "Stopped: it ran out of memory, or used files, the network or the clock"
 
 
-def run(engine: Any, image: Component, code: str, seconds: float, memory: int) -> list[Any]:
-    """The fields of an `Outcome`. Every program gets a new interpreter."""
-    late = threading.Event()
+def run(engine: Any, image: Component, texts: list[str], seconds: float, memory: int) -> list[Any]:
+    """The fields of an `Outcome`, from a program and perhaps a test: its setup, function and code.
+
+    Each gets a new interpreter, so the program cannot reach its test.
+    """
+    late, trapped = threading.Event(), threading.Event()
 
     def stop() -> None:
         late.set()
         engine.increment_epoch()
 
-    timer = threading.Timer(seconds, stop)
-    with wasmtime.Store(engine) as store:
+    def interpreter(ask: Callable[[Any, str], str]) -> Callable[..., Any]:
+        store, linker = stack.enter_context(wasmtime.Store(engine)), Linker(engine)
         store.set_limits(memory_size=memory)
         store.set_epoch_deadline(1)
-        function = Linker(engine).instantiate(store, image).get_func(store, "run")
-        assert function
+        with linker.root() as root:
+            root.add_func("ask", ask)
+        instance = linker.instantiate(store, image)
+
+        def call(name: str, *arguments: Any) -> Any:
+            function: Any = instance.get_func(store, name)
+            return function(store, *arguments)
+
+        return call
+
+    def pass_on(_: Any, request: str) -> str:
+        try:
+            return "" if trapped.is_set() else program("answer", request)
+        except wasmtime.WasmtimeError:
+            trapped.set()
+            return ""
+
+    timer, (code, *test) = threading.Timer(seconds, stop), texts
+    with contextlib.ExitStack() as stack:
+        program, tester = interpreter(lambda *_: ""), test and interpreter(pass_on)
         timer.start()
         try:
-            return [text[:OUTPUT_LIMIT] for text in function(store, code, OUTPUT_LIMIT)]
+            found = program("run", code, OUTPUT_LIMIT)
+            found = tester("test", *test, OUTPUT_LIMIT) if tester and not found[0] else found
         except wasmtime.WasmtimeError:
-            if late.is_set():
-                return [f"Timeout: still running after {seconds:g} s", "", True]
-            return ["Stopped: it ran out of memory, or used files, the network or the clock", ""]
+            trapped.set()
         finally:
             timer.cancel()
             timer.join()
+    if not trapped.is_set():
+        return [text[:OUTPUT_LIMIT] for text in found]
+    if late.is_set():
+        return [f"Timeout: still running after {seconds:g} s", "", True]
+    return [STOPPED, ""]
 
 
 def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C lets the trainer finish its iteration
     config = wasmtime.Config()
     config.epoch_interruption = True
+    config.max_wasm_stack = STACK
     engine = wasmtime.Engine(config)
     if len(arguments) == 2:
         Path(arguments[1]).write_bytes(Component.from_file(engine, arguments[0]).serialize())

@@ -50,6 +50,7 @@ def coding(
         (feedback == "expert_edits") == bool(expert),
         "env.feedback=expert_edits and env.expert, a model's name, go together.",
     )
+    require(expert or not expert_url, "env.expert_url needs env.expert, a model's name.")
     items, sandbox = (
         load_items("coding", data, eval_data, held_out, _parse),
         Sandbox(timeout_s, memory_mib),
@@ -92,15 +93,16 @@ def coding(
 
 
 def judge(item: Item, completions: Sequence[str], sandbox: Sandbox) -> Verdict:
-    helper = programs.function_in(completions[0], HELPER)
-    main = programs.function_in(completions[1], item["entry_point"])
+    helper = programs.function_in(completions[0], HELPER, item["entry_point"])
+    main = programs.function_in(completions[1], item["entry_point"], HELPER)
     main_tree = programs.parsed(main)
     if not (main and main_tree and programs.parsed(helper)):
         return Verdict(helper, main)
     # The problem's own text comes first, for its imports and given functions.
     program, failures, timeouts = "\n".join([item["stub"], helper, main]), [], 0
     for text, test in item["cases"]:
-        outcome = sandbox.run(f"{program}\n{test}") if timeouts < MOST_TIMEOUTS else None
+        tested = program, item["entry_point"], item["stub"], test
+        outcome = sandbox.test(*tested) if timeouts < MOST_TIMEOUTS else None
         timeouts += bool(outcome and outcome.timed_out)
         if outcome is None or outcome.error:
             failures.append(f"{text}\n{outcome and outcome.error}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 import numpy as np
 
@@ -12,11 +12,14 @@ from jmarl.llm.memory.store import words_of
 from jmarl.llm.tasks.base import Problems
 from jmarl.llm.tasks.tables import Row, load_items
 
-Scoring = Literal["mention", "label", "keywords", "judge"]
-SCORINGS: dict[str, Scoring] = {  # by a pattern of `data_source`
-    "booksum|infbench_sum": "keywords",
-    "lme|longmemeval": "judge",
-    "icl|ttl|pubmed": "label",
+Scoring = Literal["mention", "substring", "label", "keywords", "judge"]
+# By a pattern of the whole `data_source`: the scoring, and what separates an answer's keywords.
+SCORINGS: dict[str, tuple[Scoring, str | None]] = {
+    "squad|hotpotqa|ruler(_.*)?": ("substring", None),
+    "perltqa": ("keywords", ";"),
+    "booksum|infbench_sum(_.*)?": ("keywords", ","),
+    "(lme|longmemeval)(_.*)?": ("judge", None),
+    "(icl|ttl|pubmed)([-_].*)?": ("label", None),
 }
 NAMES = "Ada Ben Cleo Dev Eva Finn Gus Hana Ivo Jade Kai Lena Max Nora Omar Pia"
 VALUES = {
@@ -106,17 +109,18 @@ def fact_stream(rng: np.random.Generator, chunks: int, sentences: int = 1) -> St
 def _parse(row: Row) -> Stream:
     source, chunks = row.text("data_source").lower(), row.nested("chunks", list)
     row.require(all(isinstance(x, str) and x.strip() for x in chunks), "every chunk must be a text")
-    scoring: Any = next(
-        (kind for key, kind in SCORINGS.items() if re.search(key, source)), "mention"
-    )
+    known = (kind for key, kind in SCORINGS.items() if re.fullmatch(key, source.strip()))
+    scoring, separator = next(known, ("mention", None))
     questions = []
     for number, cells in enumerate(row.nested("questions_and_answers", list), 1):
         pair = Row(f"{row.place}, question {number}", cells)
         given = pair.cell("answer")
-        given = given.split(",") if scoring == "keywords" and isinstance(given, str) else given
+        given = given.get("text") if isinstance(given, dict) else given
+        given = given.split(separator) if separator and isinstance(given, str) else given
         listed = given if isinstance(given, list) else [given]
         answers = [str(x) for x in listed if isinstance(x, str | int | float) and words_of(str(x))]
         pair.require(answers, "the answer has no words")
+        answers = answers[:1] if source in ("squad", "hotpotqa") else answers
         if scoring == "label":
             pair.cells["question"] = pair.text("question") + "\nAnswer with the label alone."
         questions.append(

@@ -1,7 +1,9 @@
 """Rows from a JSONL, CSV or Parquet file, or from a dataset on the hub."""
 
 import csv
+import gzip
 import io
+import itertools
 import json
 import re
 import zlib
@@ -58,9 +60,9 @@ class Row:
 def read_rows(source: str) -> list[Row]:
     """`source` is a file, or a dataset's name or folder as NAME[:SPLIT[:SUBSET]]."""
     path = Path(source).expanduser()
-    reader = READERS.get(path.suffix.lower())
-    if reader or path.is_file():
-        require(reader, f"{path} must end in one of {', '.join(READERS)}.")
+    reader = READERS.get(_kind(path))
+    if reader or path.is_file() or path.suffix.lower() == ".gz":
+        require(reader, f"{path} must end in one of {', '.join(READERS)}, and perhaps .gz.")
         require(path.is_file(), f"There is no data file {path}.")
         require(
             path.stat().st_size <= MOST_BYTES, f"{path} is larger than 4 GiB. Use a part of it."
@@ -102,7 +104,7 @@ def _json_rows(path: Path) -> Iterator[Row]:
 def _csv_rows(path: Path) -> Iterator[Row]:
     text = _text(path)
     header = next((line for line in io.StringIO(text) if line.strip()), "")
-    separator = max(",;\t|", key=header.count)
+    separator = max("\t,;|" if _kind(path) == ".tsv" else ",;\t|", key=header.count)
     csv.field_size_limit(2**31 - 1)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     filled = (cells for cells in reader if "".join(cells).strip())
@@ -144,9 +146,19 @@ def _hub_rows(source: str) -> Iterator[Row]:
     return (Row(f"{source}, row {n}", cells) for n, cells in enumerate(table, 1))
 
 
+def _kind(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def _text(path: Path) -> str:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        return path.read_text("utf-8-sig")
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            text = "".join(itertools.islice(iter(lambda: file.read(2**20), ""), MOST_BYTES >> 20))
+            require(not file.read(1), f"{path} holds more than 4 GiB. Use a part of it.")
+            return text
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"Cannot read {path}: {error}") from None
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
 
