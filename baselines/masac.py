@@ -20,7 +20,6 @@ from jmarl.networks.critics import CentralCritic
 from jmarl.settings import (
     ActorCriticSettings,
     Fraction,
-    Instead,
     Positive,
     Presets,
     Rate,
@@ -42,7 +41,7 @@ class Settings(ActorCriticSettings):
     entropy_share: Fraction = 0.3  # discrete target, of log(legal actions); continuous: -dimensions
     tau: Rate = 0.3
     default_steps: Steps = 1_500_000
-    wide: ClassVar[Presets] = {"": {"default_steps": Instead(8_000_000, of=1_500_000)}}
+    wide: ClassVar[Presets] = {"": {"default_steps": 8_000_000}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

@@ -18,7 +18,7 @@ from jmarl.loops.off_policy import off_policy
 from jmarl.loops.trainer import Clock, Trainer
 from jmarl.networks.agents import LATER, NOW, AgentNetwork
 from jmarl.networks.critics import CentralCritic
-from jmarl.settings import DDPGSettings, Instead, Presets, Rate, Steps, TD3Settings, settings
+from jmarl.settings import DDPGSettings, Presets, Rate, Steps, TD3Settings, settings
 from jmarl.updates.actor_critic import actor_loss, critic_goal, saturation
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Learner, Params
@@ -31,7 +31,7 @@ class Settings(DDPGSettings, TD3Settings):
 
     tau: Rate = 0.3  # higher, because targets move only with the actor
     default_steps: Steps = 1_500_000
-    wide: ClassVar[Presets] = {"": {"default_steps": Instead(8_000_000, of=1_500_000)}}
+    wide: ClassVar[Presets] = {"": {"default_steps": 8_000_000}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

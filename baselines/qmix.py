@@ -18,7 +18,7 @@ from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
 from jmarl.networks.mixers import Mixer
-from jmarl.settings import Instead, MixerSettings, Positive, Presets, QSettings, settings
+from jmarl.settings import MixerSettings, Positive, Presets, QSettings, settings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 from jmarl.updates.q_learning import td_errors, td_loss
@@ -32,7 +32,7 @@ class Settings(QSettings, MixerSettings):
     presets: ClassVar[Presets] = {"mpe": {"mixer_activation": "tanh"}}
 
     lr: Positive = 3e-3
-    wide: ClassVar[Presets] = {"spread": {"lr": Instead(8e-3, of=3e-3)}}
+    wide: ClassVar[Presets] = {"mpe/spread": {"lr": 8e-3}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

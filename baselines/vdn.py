@@ -25,7 +25,7 @@ from jmarl.updates.q_learning import additive, td_errors, td_loss
 class Settings(QSettings):
     """Exploration, replay, targets and the agents' network are set in `QSettings`."""
 
-    wide: ClassVar[Presets] = {"spread": {"dueling": True, "updates": 24}}
+    wide: ClassVar[Presets] = {"mpe/spread": {"dueling": True, "updates": 24}}
 
 
 def build(s: Settings, env: Env) -> Trainer:

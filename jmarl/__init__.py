@@ -1,7 +1,12 @@
 """Multi-agent reinforcement learning in JAX."""
 
 import importlib
+from pathlib import Path
 from typing import Any
+
+# In a clone, `jmarl.baselines` and `jmarl.configs` lie beside the package.
+if (Path(__file__).parents[1] / "configs" / "experiment").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 # Imported on first use, so that `import jmarl` is quick and touches no device.
 _HOMES = {

@@ -10,7 +10,7 @@
   jmarl render RUN [seed=0] [episodes=1] [out=FILE.gif]
   jmarl collect RUN quality=expert out=data/x.h5 [episodes=4000] [threshold=0.5] [seed=0]
   jmarl collect env=mpe/spread quality=random out=data/x.h5
-  jmarl dataset PATH [plot=FILE.png] [out=ANOTHER_FORMAT]
+  jmarl dataset PATH [plot=FILE.png] [out=ANOTHER_FORMAT] [rewards=shared] [actions=discrete]
   jmarl train algo=qmix_cql dataset=data/x.h5
   jmarl train algo=magrpo env=text/tldr
   jmarl export RUN out=FOLDER [seed=0]
@@ -30,9 +30,17 @@ from pathlib import Path
 from typing import Any
 
 from jmarl.errors import UsageError, require, unknown
-from jmarl.runs.interrupts import Interrupted
+from jmarl.runs.interrupts import Interrupted, raised_signals
 
 HELP, MULTIRUN = {"-h", "--help"}, {"-m", "--multirun"}
+
+
+class Failed(Exception):
+    """A job's status. It reaches the command only as an exception, if a launcher runs the job."""
+
+    @property
+    def status(self) -> int:
+        return self.args[0]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if words[0] not in COMMANDS:
             raise unknown("command", words[0], COMMANDS)
-        return COMMANDS[words[0]](words[1:])
+        with raised_signals():
+            return COMMANDS[words[0]](words[1:])
+    except Failed as failure:
+        return failure.status
     except UsageError as error:
         print(f"jmarl: {error}", file=sys.stderr)
         return 2
@@ -86,18 +97,26 @@ def _train(words: list[str]) -> int:
     if not flags & MULTIRUN:
         return _run(configs[0])
 
-    from jmarl.runs.api import program_for
+    from jmarl.runs import hosts
+    from jmarl.runs.api import program_for, require_updates
     from jmarl.runs.folder import RunFolder
 
     jobs = list(map(_job, configs))  # a mistake in any stops them all, before any compiles
     for number, (job, out) in enumerate(jobs):
+        require_updates(job)
         program_for(job).check()
-        if out is not None:
+        if out is not None and not hosts.was_requeued():
+            notes = Path(out, "multirun.yaml")
+            require(not notes.exists(), f"Hydra would overwrite {notes}. Choose another `out`.")
             RunFolder(out).require_unused()
             RunFolder(Path(out, str(number))).require_unused()
-    statuses = [0]
-    overrides.launch(words, lambda config: statuses.append(_run(config)))
-    return max(statuses)
+    overrides.launch(words, _run_or_raise)
+    return 0
+
+
+def _run_or_raise(config: dict[str, Any]) -> None:
+    if status := _run(config):
+        raise Failed(status)
 
 
 def _job(config: dict[str, Any]) -> tuple[Any, str | None]:
@@ -144,11 +163,17 @@ def _sweep(words: list[str]) -> int:
 def _rank(sweep: Path) -> int:
     from jmarl.compare.report import plot
     from jmarl.runs.folder import RunFolder
+    from jmarl.runs.sweep import points_of
 
-    scores = json.loads(RunFolder(sweep / "0").summary.read_bytes())["eval"]
-    metric = next(name for name in ("accuracy", "return", *scores) if name in scores)
-    print(plot([sweep], sweep / "comparison.png", metric))
-    return 0
+    points = points_of(sweep)
+    summaries = [json.loads(point.summary.read_bytes()) for point in points]
+    shared = [name for name in summaries[0]["eval"] if all(name in x["eval"] for x in summaries)]
+    teams = [name for name in shared if name.startswith("return/")]  # their sum says nothing
+    order = "accuracy", *teams[:1], "return", "action_accuracy", "action_error", *shared
+    require(shared, f"The points of {sweep} share no score. Compare some with `jmarl plot`.")
+    metric = next(name for name in order if name in shared)
+    print(plot([point.path for point in points], RunFolder(sweep).figure, metric))
+    return int(all(map(_all_diverged, summaries)))
 
 
 def _plot(words: list[str]) -> int:
@@ -203,9 +228,11 @@ def _collect(words: list[str]) -> int:
     options = _options("collect", words[has_run:], known)
     for key, example in ("quality", "expert"), ("out", "data/x.h5"):
         require(options.get(key), f"jmarl collect needs `{key}`, as in {key}={example}.")
-    env = options.pop("env", {})
-    options |= {"env": env.pop("name", None), "env_options": env}
     from jmarl.runs.collect import collect
+    from jmarl.runs.job import split_env
+
+    name, env_options = split_env(options.pop("env", {}))
+    options |= {"env": name or None, "env_options": env_options}
 
     print(*collect(words[0] if has_run else None, **options), sep="\n")
     return 0
@@ -213,15 +240,20 @@ def _collect(words: list[str]) -> int:
 
 def _dataset(words: list[str]) -> int:
     require(words, "Name the dataset: jmarl dataset PATH.")
-    path, options = words[0], _options("dataset", words[1:], ("plot", "out"))
+    path, options = words[0], _options("dataset", words[1:], ("plot", "out", "rewards", "actions"))
     import yaml
 
     from jmarl.datasets import files, report
 
     out = options.get("out") and files.prepared(options["out"])
-    dataset, name = files.load_dataset(path), Path(path).resolve().stem
+    name, meaning = (
+        Path(path).resolve().stem,
+        {key: options.get(key) for key in ("rewards", "actions")},
+    )
     plot = Path(options.get("plot") or f"{name}-returns.png").expanduser()
     require(plot.suffix.lower() == ".png", f"plot must end in .png, not {plot.name!r}.")
+    require(report.may_replace(plot), f"{plot} exists already. Choose another `plot`.")
+    dataset = files.load_dataset(path, **meaning)
     report.draw_returns(dataset, name, plot)
     shown = report.statistics(dataset) | {"histogram": str(plot)}
     shown |= {"written": str(files.save_dataset(dataset, out))} if out else {}
@@ -249,7 +281,11 @@ def _list(words: list[str]) -> int:
 def _report(summary: dict[str, Any]) -> int:
     """Print the summary. A run in which every seed diverged has failed."""
     print(json.dumps(summary), flush=True)
-    return int(len(summary.get("diverged", ())) == len(summary["seeds"]))
+    return int(_all_diverged(summary))
+
+
+def _all_diverged(summary: dict[str, Any]) -> bool:
+    return len(summary.get("diverged", ())) == len(summary["seeds"])
 
 
 def _run_and_options(command: str, words: list[str], known: Sequence[str]) -> tuple[str, Any]:

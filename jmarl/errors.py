@@ -1,7 +1,9 @@
 """The error for a user's mistake, and the checks that raise it."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
 
 
 class UsageError(ValueError):
@@ -11,6 +13,19 @@ class UsageError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UsageError(message)
+
+
+@contextlib.contextmanager
+def naming(what: str) -> Iterator[None]:
+    """An exception in a user's code, as one line that says where it arose."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, SyntaxError) else f" at {last.filename}:{last.lineno}"
+        raise UsageError(f"{what} raised {error!r}{where}.") from error
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:

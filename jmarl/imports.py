@@ -1,15 +1,13 @@
 """Imports that can go wrong for a user: their own files, and the optional libraries."""
 
 import contextlib
-import hashlib
-import importlib.util
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 from jmarl.errors import UsageError, require
+from jmarl.user_code import import_file, is_kept
 
 T = TypeVar("T")
 LLM_LIBRARIES = ("huggingface_hub", "jinja2", "json_repair", "safetensors", "tokenizers")
@@ -19,36 +17,24 @@ LLM_LIBRARIES = ("huggingface_hub", "jinja2", "json_repair", "safetensors", "tok
 def llm_extra() -> Iterator[None]:
     try:
         yield
-    except ModuleNotFoundError as error:
-        if error.name not in LLM_LIBRARIES:
+    except (ModuleNotFoundError, UsageError) as error:
+        missing = getattr(error.__cause__ or error, "name", None)
+        if missing not in LLM_LIBRARIES:
             raise
         remedy = 'In a clone of jmarl, run pip install ".[llm]".'
-        raise UsageError(f"Language models need {error.name}. {remedy}") from None
+        raise UsageError(f"Language models need {missing}. {remedy}") from None
 
 
 def is_file(name: str) -> bool:
     return name.endswith(".py")
 
 
-def import_file(path: Path, beside: Path) -> ModuleType:
-    """Run `path` once per content. It may import modules from the folder `beside`."""
-    name = f"jmarl_file_{hashlib.sha256(path.read_bytes() + bytes(beside)).hexdigest()[:16]}"
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        sys.path.append(str(beside))
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+def module_in(file: str, what: str) -> ModuleType:
+    require(is_kept(file) or Path(file).is_file(), f"There is no {what} file {file}.")
+    return import_file(file)
 
 
 def defined_in(file: str, name: str, kind: type[T]) -> T:
-    path = Path(file).resolve()
-    require(path.is_file(), f"There is no {name} file {file}.")
-    found = getattr(import_file(path, path.parent), name, None)
+    found = getattr(module_in(file, name), name, None)
     require(isinstance(found, kind), f"{file} must define `{name}`, a {kind.__name__}.")
     return found  # type: ignore[return-value]

@@ -1,6 +1,8 @@
 """What this machine offers a run."""
 
+import ctypes
 import os
+import platform
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,12 @@ def device_memory(device: Any) -> tuple[int, int]:
     if "bytes_limit" not in stats:
         return host_memory()
     return stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
+
+
+def release_freed_memory() -> None:
+    """glibc keeps freed buffers for each thread, and a save uses many threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cache_folder(name: str) -> Path:

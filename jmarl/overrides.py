@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from jmarl.errors import UsageError, require, unknown
+from jmarl.runs import INHERITED, NAME_OPTION
 
 CONFIGS = Path(str(files("jmarl.configs")))
 MOST_JOBS = 10_000
@@ -38,6 +40,7 @@ def to_hydra(word: str, multirun: bool = False) -> str:
     if key.lstrip("+").startswith("hydra") or key == "experiment":
         return word
     key = key.lstrip("+")
+    key = f"env.{NAME_OPTION}" if key == "env.name" else key
     key = f"{key}.name" if key in ("algo", "env") else key
     names_files = NAMES_FILES.fullmatch(key) and value != "null"
     if names_files and value.startswith("[") and value.endswith("]"):
@@ -59,7 +62,7 @@ def compose(words: Sequence[str], multirun: bool = False) -> list[dict[str, Any]
     try:
         with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
             jobs = itertools.product(*choices)
-            return [_plain(hydra.compose("config", list(overrides))) for overrides in jobs]
+            return [_plain(hydra.compose("config", list(overrides)), words) for overrides in jobs]
     except (HydraException, OmegaConfBaseException) as error:
         raise UsageError(str(error).strip().partition("\n")[0]) from None
 
@@ -69,12 +72,17 @@ def launch(words: Sequence[str], task: Callable[[dict[str, Any]], None]) -> None
 
     @hydra.main(str(CONFIGS), "config", version_base="1.3")
     def job(config: DictConfig) -> None:
-        task(_plain(config) | {"out": HydraConfig.get().runtime.output_dir})
+        task(_plain(config, words) | {"out": HydraConfig.get().runtime.output_dir})
 
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
     argv, sys.argv = sys.argv, ["jmarl", "--multirun", *quiet, *(to_hydra(w, True) for w in words)]
+    # So that a job's exception comes back as it is, and Hydra does not exit with 1 for all.
+    variables = mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1")
     try:
-        job()
+        with variables:
+            job()
+    except HydraException as error:
+        raise UsageError(str(error).strip().partition("\n")[0]) from None
     finally:
         sys.argv = argv
 
@@ -102,6 +110,9 @@ def _choices(word: str, multirun: bool) -> list[str]:
     return lines
 
 
-def _plain(config: DictConfig) -> dict[str, Any]:
+def _plain(config: DictConfig, words: Sequence[str]) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(config, resolve=True)
+    typed = {word.partition("=")[0].lstrip("+") for word in words}
+    if "experiment" in typed:
+        values[INHERITED] = [key for key in values.get("algo", {}) if f"algo.{key}" not in typed]
     return values

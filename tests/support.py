@@ -19,8 +19,14 @@ ONLINE = [a for a in algorithm_names() if issubclass(load_baseline(a).Settings, 
 OFFLINE = [a for a in algorithm_names() if issubclass(load_baseline(a).Settings, OfflineSettings)]
 
 
+def for_torso(settings):
+    """StARformer has its own widths, and refuses the others'."""
+    unused = {"hidden_size"} if dict(settings).get("torso") == "starformer" else ()
+    return {name: value for name, value in dict(settings).items() if name not in unused}
+
+
 def job_for(algo, env, settings=(), env_options=(), **run):
-    algo, env = {"name": algo, **dict(settings)}, {"name": env, **dict(env_options)}
+    algo, env = {"name": algo, **for_torso(settings)}, {"name": env, **dict(env_options)}
     return make_job({"algo": algo, "env": env, **run})
 
 

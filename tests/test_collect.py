@@ -1,9 +1,11 @@
 """Collected data is what was played, at the quality that was asked for."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import TINY, Tagged
+from support import TINY, Tagged, for_torso
 
 import jmarl
 from jmarl.cli import main
@@ -50,7 +52,7 @@ def test_random_play_needs_no_run_and_is_uniform_over_legal_actions(tmp_path):
     ],
 )
 def test_replay_holds_every_episode_of_the_runs_training(algo, settings, tmp_path):
-    env, settings = Tagged(), TINY | {"rollout_steps": 3} | settings
+    env, settings = Tagged(), for_torso(TINY | {"rollout_steps": 3} | settings)
     run = jmarl.train(algo, env, settings=settings, steps=240, log_points=1, out=tmp_path / "run")
     (dataset,) = collected(tmp_path, run.path, env=env, quality="expert_replay")
     assert_whole_episodes(dataset)
@@ -71,6 +73,21 @@ def test_full_is_play_at_the_threshold_and_the_training_up_to_it(run, tmp_path):
     play, replay = collected(tmp_path, run.path, quality="full", threshold=1.3, episodes=500)
     assert 1.2 < play.returns.mean() < 1.7 and replay.returns.mean() < 1.2
     assert replay.lengths.sum() == replay.info.source["stopped_at_step"] < 6400
+
+
+def test_full_stops_halfway_by_default(run, tmp_path):
+    play, replay = collected(tmp_path, run.path, quality="full", episodes=300)
+    assert play.returns.mean() < run.summary["eval"]["return"][0] - 0.2
+    assert replay.lengths.sum() < 6400
+
+
+def test_an_episode_that_outlasts_its_spec_is_not_cut(tmp_path):
+    env = Tagged()
+    env.spec = dataclasses.replace(env.spec, max_steps=3)
+    with pytest.raises(UsageError, match="max_steps is 3"):
+        collected(tmp_path, env=env, quality="random", episodes=20)
+    with pytest.raises(UsageError, match="max_steps is 3"):
+        jmarl.train("ippo", env, settings=TINY, steps=1, evaluations=0, out=tmp_path / "run")
 
 
 def test_a_mixture_has_equal_shares_and_medium_lies_halfway(run, tmp_path):

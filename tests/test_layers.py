@@ -7,13 +7,14 @@ import jmarl
 
 LAYERS = [
     {"errors", "machine", "files"},
+    {"user_code"},
     {"imports", "kernels"},
     {"settings"},
     {"envs", "updates"},
     {"networks", "replay", "datasets"},
     {"loops", "llm"},
-    {"runs", "overrides"},
-    {"compare"},
+    {"runs"},
+    {"compare", "overrides"},
     {"cli"},
     {"__init__", "__main__"},
 ]

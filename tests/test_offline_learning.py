@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support import for_torso
 
 import jmarl
 from jmarl.runs.api import open_run
@@ -14,7 +15,8 @@ SMALL = {"hidden_size": 32, "layers": 1, "lr": 5e-3, "batch_size": 64}
 
 def learned(algo, dataset, out, steps=1000, **settings):
     run = {"steps": steps, "evaluations": 0, "log_points": 1, "quiet": True}
-    result = jmarl.train(algo, dataset=dataset, settings=SMALL | settings, out=out / "run", **run)
+    settings = for_torso(SMALL | settings)
+    result = jmarl.train(algo, dataset=dataset, settings=settings, out=out / "run", **run)
     return result.summary["eval"]["return"][0]
 
 

@@ -42,7 +42,7 @@ def test_the_folder_holds_what_the_design_promises(run):
     assert len(set(summary["eval"]["return"])) == 4 and "win_rate" not in summary["eval"]
     config = yaml.safe_load((run.path / "config.yaml").read_text())
     assert config["algo"]["lr"] == vdn.Settings().lr and config["env"]["max_steps"] == 25
-    assert (config["format"], config["versions"]["jax"]) == (1, jax.__version__)
+    assert (config["format"], config["versions"]["jax"]) == (2, jax.__version__)
     rows = [row for row in RunFolder(run.path).read_log() if row["seed"] == 101]
     assert [row["steps"] for row in rows] == list(range(100, 1001, 100))
     assert all(row["return"] < 0 < row["loss"] and row["eval/return"] < 0 for row in rows)
@@ -111,8 +111,8 @@ def test_a_config_saved_by_a_windows_editor_reads_the_same(run, copy):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format: 1", "format: 2", "Upgrade jmarl"),
-        ("format: 1", "format: [", "not valid YAML"),
+        ("format: 2", "format: 3", "Upgrade jmarl"),
+        ("format: 2", "format: [", "not valid YAML"),
         ("versions:", "version:", "not a jmarl run"),
         ("hidden_size: 8", "hidden_size: 9", "checkpoint|does not match"),
     ],
@@ -131,11 +131,11 @@ def test_a_damaged_checkpoint_names_itself(copy):
         jmarl.load_params(copy)
 
 
-def test_another_environment_version_warns(copy):
+def test_another_environment_version_is_refused(copy):
     config = yaml.safe_load((copy / "config.yaml").read_text())
     config["versions"]["env"] = "0"
     (copy / "config.yaml").write_text(yaml.safe_dump(config))
-    with pytest.warns(UserWarning, match="trained on version 0"):
+    with pytest.raises(UsageError, match="trained on version 0"):
         RunFolder(copy).read_job()
 
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 import yaml
+from support import for_torso
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event
 
@@ -113,6 +114,8 @@ def test_points_are_grouped_by_what_is_static_and_split_to_fit(monkeypatch):
     [
         ("algo.lr=0.1,-1", "above 0"),
         ("algo.lr=0.1,0.1", "are the same"),
+        ("seeds=1,2", "a seed in common"),
+        ("steps=100,1e5", "before the first update"),
         ("seed=range(200) algo.tau=range(200)", "10,000"),
     ],
 )
@@ -240,7 +243,7 @@ def test_a_policy_plays_as_its_evaluation_does(torso):
     from jmarl.loops.evaluation import begin, greedy_step
     from jmarl.runs.policy import Policy
 
-    algo = {"name": "ippo", "torso": torso, "hidden_size": 8, "layers": 1}
+    algo = for_torso({"name": "ippo", "torso": torso, "hidden_size": 8, "layers": 1})
     job = make_job({"algo": algo, "env": {"name": "mpe/spread", "actions": "continuous"}})
     (env, actor, *_), key = job.trainer, jax.random.key(0)
     params, step = (

@@ -49,11 +49,18 @@ class Comparison:
         )
 
     def curve(self, tasks: list[list[Trial]], axis: int) -> tuple[np.ndarray, Estimate] | None:
-        """Over the span of `STEPS` or `SECONDS` that every trial covers."""
+        """Over the span of `STEPS` or `SECONDS` that every trial of a task covers.
+
+        A task that is done before another keeps its last score.
+        """
         curves = [trial.curve for own in tasks for trial in own]
         if not all(map(len, curves)):
             return None
-        start, stop = max(c[0, axis] for c in curves), min(c[-1, axis] for c in curves)
+        start, stop = (
+            max(c[0, axis] for c in curves),
+            max(min(t.curve[-1, axis] for t in own) for own in tasks),
+        )
+        stop = max(start, stop)
         grid = np.unique(np.concatenate([c[:, axis] for c in curves]))
         grid = np.linspace(start, stop, GRID) if len(grid) > GRID else grid
         grid = grid[(start <= grid) & (grid <= stop)]
@@ -72,7 +79,7 @@ class Comparison:
         return grid, estimate(scores)
 
     def rows(self) -> list[dict[str, Any]]:
-        """Within each task, best first."""
+        """Within each task, best first, where the metric can say which that is."""
         rows = []
         for task, methods in self.panels.items():
             own: list[dict[str, Any]] = []
@@ -91,13 +98,19 @@ class Comparison:
                         "seeds": len(trials),
                         "diverged": sum(bool(np.isnan(t.final)) for t in trials),
                         "runs": " ".join(runs),
+                        "steps": "+".join(str(each[0].budget) for each in tasks),
                     }
                 )
             sign = 1 if self.lower_is_better else -1
-            rows += sorted(
-                own, key=lambda row: (np.nan_to_num(sign * row["iqm"], nan=np.inf), row["diverged"])
-            )
+            if self.ranks(task):
+                own.sort(key=lambda x: (np.nan_to_num(sign * x["iqm"], nan=np.inf), x["diverged"]))
+            rows += own
         return rows
+
+    def ranks(self, task: str) -> bool:
+        """Each method has its own loss, and among opponents also its own adversary."""
+        trials = (trial for trial in self.trials if task in (trial.task, ALL))
+        return not self.metric.endswith("loss") and not any(trial.opposed for trial in trials)
 
     def as_marl_eval(self) -> dict[str, Any]:
         """In marl-eval's layout. Each list holds one number, the mean over the episodes."""

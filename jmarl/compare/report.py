@@ -16,6 +16,7 @@ from jmarl.files import PathLike, replace_text
 from jmarl.settings.schema import checked
 
 Form = Literal["markdown", "csv", "latex"]
+UNRANKED = "\nNot ranked: methods differ in their losses, and opposing teams in whom they faced."
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
 
@@ -57,12 +58,22 @@ def tabulated(comparison: Comparison, form: str = "markdown") -> str:
         writer.writeheader()
         writer.writerows({key: _csv_cell(value) for key, value in row.items()} for row in rows)
         return text.getvalue().rstrip("\n")
-    lines = [["Task", "Method", f"IQM of {comparison.metric}", "95% interval", "Seeds", "Runs"]]
+    lines = [
+        ["Task", "Method", f"IQM of {comparison.metric}", "95% interval", "Seeds", "Steps", "Runs"]
+    ]
     for row in rows:
         interval = "" if math.isnan(row["low"]) else f"{row['low']:.4g} to {row['high']:.4g}"
         seeds = f"{row['seeds']}" + f" ({row['diverged']} diverged)" * bool(row["diverged"])
         lines.append(
-            [row["task"], row["method"], f"{row['iqm']:.4g}", interval, seeds, row["runs"]]
+            [
+                row["task"],
+                row["method"],
+                f"{row['iqm']:.4g}",
+                interval,
+                seeds,
+                row["steps"],
+                row["runs"],
+            ]
         )
     lines = [[" ".join(cell.split()) for cell in line] for line in lines]
     if form == "latex":
@@ -73,14 +84,15 @@ def tabulated(comparison: Comparison, form: str = "markdown") -> str:
             for line in lines
         ]
         return "\n".join(
-            [r"\begin{tabular}{llrrr}", body[0], r"\hline", *body[1:], r"\end{tabular}"]
+            [r"\begin{tabular}{llrrrr}", body[0], r"\hline", *body[1:], r"\end{tabular}"]
         )
     escape = r"[\\|*`<>\[\]&$~]|(?<!\w)_|_(?!\w)"
     body = [
         f"| {' | '.join(re.sub(escape, lambda m: chr(92) + m[0], x) for x in line)} |"
         for line in lines
     ]
-    return "\n".join([body[0], "|---" * len(lines[0]) + "|", *body[1:]])
+    unranked = not all(map(comparison.ranks, comparison.groups))
+    return "\n".join([body[0], "|---" * len(lines[0]) + "|", *body[1:], *[UNRANKED] * unranked])
 
 
 def draw(comparison: Comparison, path: Path) -> None:

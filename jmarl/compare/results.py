@@ -3,15 +3,17 @@
 import dataclasses
 import json
 import os
-import zlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
 from jmarl.errors import require, unknown
 from jmarl.runs.folder import RunFolder
+from jmarl.runs.identity import Record, method_of, task_of
 
 
 @dataclasses.dataclass
@@ -23,6 +25,8 @@ class Trial:
     final: float  # NaN if it diverged
     curve: np.ndarray  # [point, 3]: steps, seconds and score
     unit: str  # of the steps
+    budget: int  # steps that it was given
+    opposed: bool  # teams learned against each other, so no score shows which method is better
 
 
 def load_trials(paths: Sequence[str | os.PathLike[str]], metric: str) -> list[Trial]:
@@ -33,14 +37,8 @@ def load_trials(paths: Sequence[str | os.PathLike[str]], metric: str) -> list[Tr
     )
     folders = [RunFolder(path) for path in found]
     configs = [folder.read_config() for folder in folders]
-    tasks = _told_apart([_task_of(config) for config in configs], [""] * len(configs))
-    methods = _told_apart(
-        [
-            (Path(c["algo"]["name"]).stem, _method_of(c, f))
-            for c, f in zip(configs, folders, strict=True)
-        ],
-        tasks,
-    )
+    tasks = _told_apart(_under_first_names(configs), [""] * len(configs))
+    methods = _told_apart(list(map(method_of, configs)), tasks)
     trials: dict[Any, Trial] = {}
     for folder, config, task, method in zip(folders, configs, tasks, methods, strict=True):
         require(
@@ -72,6 +70,9 @@ def load_trials(paths: Sequence[str | os.PathLike[str]], metric: str) -> list[Tr
                 np.nan if final is None else final,
                 np.array(curve, float).reshape(-1, 3),
                 unit,
+                config["steps"],
+                "dataset" not in config
+                and any(key.startswith("return/") for key in summary["eval"]),
             )
             first = trials.setdefault((method, task, seed), trial)
             require(
@@ -82,38 +83,58 @@ def load_trials(paths: Sequence[str | os.PathLike[str]], metric: str) -> list[Tr
 
 
 def _runs_in(path: Path) -> list[Path]:
-    if RunFolder(path).config.exists():
-        return [path]
-    inner = sorted(
-        (file.parent for file in path.glob("*/config.yaml")), key=lambda x: (len(x.name), x.name)
-    )
-    require(inner, f"{path} holds no run.")
-    return inner
+    found = []
+    for place, folders, files in os.walk(path):
+        is_run = "config.yaml" in files
+        found += [Path(place)] * is_run
+        inner = (name for name in folders if not is_run and not name.startswith("."))
+        folders[:] = sorted(inner, key=lambda name: (len(name), name))
+        # A linked run counts, though links are not followed further.
+        links = (Path(place, name) for name in folders if Path(place, name).is_symlink())
+        found += [link for link in links if RunFolder(link).config.exists()]
+    require(found, f"{path} holds no run.")
+    return found
 
 
-def _task_of(config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    options, data = dict(config["env"]), config.get("dataset", ())
-    name = "+".join(Path(path).stem for path in data) or options["name"]
-    return name, options | {"dataset": data}
-
-
-def _method_of(config: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
-    """A baseline file may have been edited between two runs."""
-    code = {"code": f"{zlib.crc32(folder.code.read_bytes()):08x}"} if folder.code.exists() else {}
-    return {k: v for k, v in config["algo"].items() if k != "name"} | {
-        "steps": config["steps"],
-        **code,
-    }
-
-
-def _told_apart(named: list[tuple[str, dict[str, Any]]], groups: list[str]) -> list[str]:
-    """Each name, with the values that differ between its namesakes of any one group."""
-    seen: dict[Any, set[str]] = {}
-    for (name, values), group in zip(named, groups, strict=True):
-        for key, value in values.items():
-            seen.setdefault((name, key, group), set()).add(repr(value))
-    telling = {(name, key) for (name, key, _), values in seen.items() if len(values) > 1}
+def _under_first_names(configs: list[dict[str, Any]]) -> list[Record]:
+    """Their tasks. A dataset is what it holds, whatever its file is called."""
+    names: dict[str, str] = {}
     return [
-        " ".join([name, *(f"{k}={v}" for k, v in values.items() if (name, k) in telling)])
-        for name, values in named
+        task._replace(name=names.setdefault(task.values["data"], task.name))
+        if "contents" in config
+        else task
+        for config, task in zip(configs, map(task_of, configs), strict=True)
     ]
+
+
+def _told_apart(records: list[Record], groups: list[str]) -> list[str]:
+    """Each name, with the values that differ between its namesakes of any one group.
+
+    Within a group, two get one label only if they are equal. Tuned values differ from task to task
+    and leave a method the same; its code does not.
+    """
+    keys = {name: dict[str, None]() for name, _ in records}
+    for name, values in records:
+        keys[name] |= dict.fromkeys(values)
+    seen: dict[Any, set[str]] = {}
+    for (name, values), group in zip(records, groups, strict=True):
+        for key in keys[name]:
+            scope = "" if key in ("code", "jmarl") else group
+            found = json.dumps(values[key], sort_keys=True, default=str) if key in values else ""
+            seen.setdefault((name, key, scope), set()).add(found)
+    telling = {(name, key) for (name, key, _), values in seen.items() if len(values) > 1}
+
+    def label(name: str, values: dict[str, Any]) -> str:
+        shown = [key for key in keys[name] if key in values and (name, key) in telling]
+        return " ".join([name, *(f"{key}={_shown(values[key])}" for key in shown)])
+
+    labels = [label(*record) for record in records]
+    # An object's parts are named only where its options and its code do not tell it apart.
+    brief = [label(name, {k: v for k, v in x.items() if k[0] != "."}) for name, x in records]
+    return brief if len(set(brief)) == len(set(labels)) else labels
+
+
+def _shown(value: Any) -> str:
+    """Text is quoted where it could be taken for something else."""
+    is_word = isinstance(value, str) and re.fullmatch(r"[\w./+@-]+", value)
+    return value if is_word and yaml.safe_load(value.lstrip("@")) == value else repr(value)

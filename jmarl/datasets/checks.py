@@ -67,6 +67,8 @@ def checked_rows(
         with np.errstate(over="ignore"):
             x = origin.shaped(field, x, row=len(known), **axes).astype(np.float32)
         x[~known] = 0
+        if field == "obs":  # OG-MARL pads a smaller agent's features with −inf
+            x[:, np.isneginf(x[known]).all(0)] = 0
         refuse_any(field, ~np.isfinite(x), "must be finite, and is not")
         return x
 
@@ -88,9 +90,9 @@ def checked_rows(
     action = numbers("action", raw["action"], agent=agents, value=None)
     legal = flags("legal", agent=agents, action=None) if "legal" in raw else None
     whole = np.asarray(raw["action"]).dtype.kind in "biu"
-    if legal is None and whole:
-        origin.refuse("legal", "is missing. Whole-number actions need it, as [agent, action]")
-    if legal is None or (not whole and legal.shape[-1] == action.shape[-1]):  # continuous
+    one_hot = not whole or action.shape[-1] > 1
+    # Continuous, unless the whole dataset says otherwise; see `meaning.with_actions`.
+    if legal is None or (one_hot and not components and legal.shape[-1] == action.shape[-1]):
         legal = np.ones(action.shape, bool) if legal is None else legal
         alive = np.ones(obs.shape[:2], bool)
     else:

@@ -15,6 +15,11 @@ FORMAT = 1  # of what jmarl adds to the files that it writes
 BLOCK_BYTES = 2**25  # how much is read, checked or written at once
 
 ActionKind = Literal["discrete", "multi_discrete", "continuous"]
+STAMP_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("env", "env_version", "quality"), str | None),
+    **{"env_options": dict, "components": list | None, "teams": list | None, "parts": int},
+}
+ITEM_TYPES = {"components": int, "teams": str}
 
 
 class Rows(NamedTuple):
@@ -50,13 +55,34 @@ class Info:
         return {"format": FORMAT, **dataclasses.asdict(self), **extra}
 
     @classmethod
-    def from_stamp(cls, stamp: dict[str, Any], where: Path) -> "Info":
-        written = stamp.get("format", FORMAT)
-        require(
-            written == FORMAT,
-            f"{where} has dataset format {written}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
-        )
+    def from_stamp(cls, stamp: dict[str, Any]) -> "Info":
         return cls(**{f.name: stamp[f.name] for f in dataclasses.fields(cls) if f.name in stamp})
+
+
+class Stored(NamedTuple):
+    """A dataset as its files hold it."""
+
+    info: Info
+    blocks: Iterator[tuple[Path, Rows]]
+    rewards: Literal["shared", "individual"] | None  # None: another library wrote it
+
+
+def checked_stamp(stamp: Any, where: Path) -> dict[str, Any]:
+    """What jmarl noted in a file, which is empty for other libraries'."""
+    require(isinstance(stamp, dict), f"{where}: its `jmarl` attribute must be a JSON object.")
+    written = stamp.get("format", FORMAT)
+    require(
+        written == FORMAT,
+        f"{where} has dataset format {written}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
+    )
+    for key, kind in STAMP_TYPES.items():
+        value = stamp.get(key, kind() if isinstance(kind, type) else None)
+        items = value if isinstance(value, list) else []
+        require(
+            isinstance(value, kind) and all(isinstance(x, ITEM_TYPES[key]) for x in items),
+            f"{where}: its `jmarl` attribute has a malformed `{key}`: {value!r:.60}.",
+        )
+    return stamp
 
 
 @dataclasses.dataclass(frozen=True)

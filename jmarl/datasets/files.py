@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,38 @@ from numpy.typing import ArrayLike
 
 from jmarl.datasets import hdf5, vault
 from jmarl.datasets.checks import Origin
-from jmarl.datasets.episodes import Dataset, Info, Rows, spool
+from jmarl.datasets.episodes import Dataset, Info, Stored, spool
+from jmarl.datasets.meaning import Actions, Rewards, with_actions, with_rewards
 from jmarl.datasets.steps import episode_ends, rows_from_steps
 from jmarl.errors import UsageError, require
 from jmarl.files import PathLike
+from jmarl.settings.schema import checked
 
 DEEPEST = 4  # folders that are followed down to their only dataset
 
 
-def load_dataset(path: PathLike) -> Dataset:
-    """Read and check an HDF5 file, a folder of HDF5 parts, or a vault."""
+def load_dataset(
+    path: PathLike, *, rewards: Rewards | None = None, actions: Actions | None = None
+) -> Dataset:
+    """Read and check an HDF5 file, a folder of HDF5 parts, or a vault.
+
+    Where another library's file is ambiguous, `rewards` says whether each agent's is the team's,
+    and `actions` whether whole numbers stored as floats are choices.
+    """
+    rewards = checked("rewards", rewards, Rewards | None)
+    return read_dataset(path, rewards, checked("actions", actions, Actions | None), new=True)
+
+
+def read_dataset(path: PathLike, rewards: Any, actions: Any, new: bool) -> Dataset:
+    """Data that is not `new` is read as a run first read it, and checked by its checksum."""
     try:
-        info, blocks = _open(Path(path).expanduser(), DEEPEST)
+        stored = _open(Path(path).expanduser(), DEEPEST, new)
     except OSError as error:
         raise UsageError(f"Cannot read the dataset {path}: {error.strerror}.") from None
-    return Dataset(spool(blocks), info)
+    dataset = Dataset(spool(stored.blocks), stored.info)
+    if actions or not stored.rewards:
+        dataset = with_actions(dataset, actions, path)
+    return with_rewards(dataset, rewards or stored.rewards, path)
 
 
 def save_dataset(dataset: Dataset, path: PathLike) -> Path:
@@ -76,6 +93,7 @@ def write_dataset(
     final_state: ArrayLike | None = None,
     final_legal: ArrayLike | None = None,
     components: Sequence[int] | None = None,
+    actions: Actions | None = None,
     env: str | None = None,
     env_options: Mapping[str, Any] | None = None,
     quality: str | None = None,
@@ -84,9 +102,10 @@ def write_dataset(
 
     obs is [step, agent, feature] and state [step, feature]. Whole-number actions [step, agent]
     need legal [step, agent, action]; with `components`, they are [step, agent, component].
-    Continuous ones are floats [step, agent, width]. reward is the team's [step], or each agent's
-    share [step, agent]. The flags are [step]. The `final_` arrays hold, per episode, what followed
-    its last step; without them a truncated episode's last step cannot be learned from.
+    Continuous ones are floats [step, agent, width]; if all are whole numbers, say which they are
+    with `actions`. reward is the team's [step], or each agent's share [step, agent]. The flags
+    are [step]. The `final_` arrays hold, per episode, what followed its last step; without them a
+    truncated episode's last step cannot be learned from.
     """
     prepared(path)
     origin = Origin("write_dataset", {"legal": "legal", "truncated": "truncated"})
@@ -104,19 +123,23 @@ def write_dataset(
     sizes = None if components is None else [int(size) for size in components]
     blocks = rows_from_steps(origin, steps, finals, ends, sizes)
     info = Info(env, dict(env_options or {}), quality=quality, source="arrays", components=sizes)
-    return save_dataset(Dataset(spool((origin.where, rows) for rows in blocks), info), path)
+    dataset = Dataset(spool((origin.where, rows) for rows in blocks), info)
+    kind = checked("actions", actions, Actions | None)
+    return save_dataset(with_actions(dataset, kind, origin.where), path)
 
 
-def _open(path: Path, depth: int) -> tuple[Info, Iterator[tuple[Path, Rows]]]:
+def _open(path: Path, depth: int, new: bool) -> Stored:
     require(path.exists(), f"There is no dataset at {path.resolve()}.")
     if path.is_file():
         return hdf5.read([path], whole_folder=False)
     if (path / vault.METADATA).exists() and not hdf5.parts_in(path):
         return vault.read(path)
     if parts := hdf5.parts_in(path):
+        if new:
+            hdf5.require_no_strays(parts)
         return hdf5.read(parts, whole_folder=True)
     inner = sorted(p for p in path.iterdir() if p.is_dir() and p.name[0] != ".")
     require(inner and depth, f"{path} holds no dataset: no .h5 file, and no {vault.METADATA}.")
     names = ", ".join(p.name for p in inner[:8])
     require(len(inner) == 1, f"{path} holds several folders ({names}). Name the dataset's own.")
-    return _open(inner[0], depth - 1)
+    return _open(inner[0], depth - 1, new)

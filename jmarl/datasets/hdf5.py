@@ -1,5 +1,7 @@
 """The HDF5 layout of OffPyMARL and ODIS: padded episodes, [episode, limit + 1, ...]."""
 
+import filecmp
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ import h5py
 import numpy as np
 
 from jmarl.datasets.checks import Origin, checked_rows
-from jmarl.datasets.episodes import BLOCK_BYTES, Dataset, Info, Rows
+from jmarl.datasets.episodes import BLOCK_BYTES, Dataset, Info, Rows, Stored, checked_stamp
 from jmarl.errors import UsageError, require
 
 SUFFIXES = (".h5", ".hdf5")
@@ -26,9 +28,9 @@ def parts_in(folder: Path) -> list[Path]:
     return sorted(files, key=lambda p: ([int(n) for n in re.findall(r"\d+", p.stem)], p.name))
 
 
-def read(parts: list[Path], whole_folder: bool) -> tuple[Info, Iterator[tuple[Path, Rows]]]:
+def read(parts: list[Path], whole_folder: bool) -> Stored:
     stamps = [_stamp(part) for part in parts]
-    infos = [Info.from_stamp(stamp, part) for stamp, part in zip(stamps, parts, strict=True)]
+    infos = [Info.from_stamp(stamp) for stamp in stamps]
     for part, info in zip(parts, infos, strict=True):
         require(
             (info.env, info.env_options) == (infos[0].env, infos[0].env_options),
@@ -40,7 +42,18 @@ def read(parts: list[Path], whole_folder: bool) -> tuple[Info, Iterator[tuple[Pa
         missing = next(number for number in range(len(numbers) + 1) if number not in numbers)
         require(missing == count, f"{parts[0].parent} lacks part_{missing}.h5.")
     pairs = zip(parts, stamps, strict=True)
-    return infos[0], ((part, rows) for part, stamp in pairs for rows in _read_part(part, stamp))
+    blocks = ((part, rows) for part, stamp in pairs for rows in _read_part(part, stamp))
+    return Stored(infos[0], blocks, "individual" if all(stamps) else None)
+
+
+def require_no_strays(parts: list[Path]) -> None:
+    """A second download of a part, or any other copy, would count its episodes twice."""
+    strays = [part for part in parts if not re.fullmatch(r"part_\d+", part.stem)]
+    for stray in strays if len(strays) < len(parts) else ():
+        raise UsageError(f"{stray} is not one of its folder's numbered parts. Move it elsewhere.")
+    for first, second in itertools.combinations(parts, 2):
+        if filecmp.cmp(first, second, shallow=False):
+            raise UsageError(f"{second} is a copy of {first.name}. Move it elsewhere.")
 
 
 def write_file(dataset: Dataset, path: Path) -> None:
@@ -58,9 +71,14 @@ def write_parts(dataset: Dataset, folder: Path) -> None:
 def _stamp(path: Path) -> dict[str, Any]:
     try:
         with h5py.File(path) as file:
-            return json.loads(file.attrs.get("jmarl", "{}"))
+            text = file.attrs.get("jmarl", "{}")
     except (OSError, ValueError) as error:
         raise UsageError(f"{path} is not a whole HDF5 file: {error}") from None
+    try:
+        stamp = json.loads(text)
+    except (TypeError, ValueError):
+        stamp = None
+    return checked_stamp(stamp, path)
 
 
 def _read_part(path: Path, stamp: dict[str, Any]) -> Iterator[Rows]:
@@ -70,7 +88,7 @@ def _read_part(path: Path, stamp: dict[str, Any]) -> Iterator[Rows]:
             # Other writers may use the names of our additions for something else.
             keys = REQUIRED + (OPTIONAL if stamp else OPTIONAL[:1])
             arrays = {key: file[key] for key in keys if isinstance(file.get(key), h5py.Dataset)}
-            for key in REQUIRED:
+            for key in REQUIRED + OPTIONAL[:1] * bool(stamp):
                 if key not in arrays:
                     origin.refuse(key, f"is missing. The format has {', '.join(REQUIRED)}")
             leading = arrays["filled"].shape[:2]

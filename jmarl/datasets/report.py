@@ -9,6 +9,8 @@ import numpy as np
 from jmarl.datasets.episodes import Dataset
 from jmarl.errors import UsageError
 
+MARK = "jmarl dataset"
+
 
 def statistics(dataset: Dataset) -> dict[str, Any]:
     rows = dataset.rows
@@ -30,6 +32,14 @@ def statistics(dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def may_replace(path: Path) -> bool:
+    """Whether `path` is free, or holds a histogram that was drawn here."""
+    if not path.is_file():
+        return not path.exists()
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(1024)
+
+
 def draw_returns(dataset: Dataset, title: str, path: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, so not at start-up
 
@@ -42,6 +52,6 @@ def draw_returns(dataset: Dataset, title: str, path: Path) -> None:
     axes.legend()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=110)
+        figure.savefig(path, dpi=110, metadata={"Software": MARK})
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot write {path}: {error}") from None

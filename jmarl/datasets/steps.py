@@ -22,7 +22,7 @@ def episode_ends(origin: Origin, terminated: Any, truncated: Any) -> tuple[np.nd
     terminated = origin.flags("terminated", terminated)
     ended = (terminated | origin.flags("truncated", truncated)).all(1)
     if not ended.any():
-        other = origin.names["truncated"]
+        other = origin.names.get("truncated", "truncated")
         origin.refuse("terminated", f"and `{other}` mark no episode's end; one of them must")
     ended[-1] = True
     return terminated.all(1), ended & ~terminated.all(1)
@@ -59,8 +59,3 @@ def rows_from_steps(
         terminated, truncated = (np.insert(x[span], places, False) for x in ends)
         known = np.insert(np.ones(span.stop - span.start, bool), places, known)
         yield checked_rows(origin, raw, (terminated, truncated, known), components, begin)
-
-
-def team_reward_once(reward: np.ndarray) -> np.ndarray:
-    """[step, agent] -> [step, 1], if every agent always gets the same."""
-    return reward[:, :1] if (reward == reward[:, :1]).all() else reward

@@ -1,4 +1,4 @@
-"""OG-MARL's Flashbax vaults: zarr arrays [stream, step, ...] in a TensorStore.
+"""OG-MARL's and Mava's Flashbax vaults: zarr arrays [stream, step, ...] in a TensorStore.
 
 Flashbax's own reader puts a whole vault on the device, so this reads the store in blocks.
 """
@@ -12,45 +12,48 @@ import numpy as np
 import tensorstore
 
 from jmarl.datasets.checks import Origin
-from jmarl.datasets.episodes import Dataset, Info, Rows
-from jmarl.datasets.steps import episode_ends, rows_from_steps, team_reward_once
+from jmarl.datasets.episodes import Dataset, Info, Rows, Stored, checked_stamp
+from jmarl.datasets.steps import episode_ends, rows_from_steps
+from jmarl.datasets.vault_layouts import (
+    MAVA,
+    OG_MARL,
+    ByAgent,
+    agents_in,
+    arrays_of,
+    leaves,
+    stretch_of,
+)
 from jmarl.errors import UsageError, require
 
 SUFFIX, METADATA, VERSION = ".vlt", "metadata.json", 1.2
-NAMES = {
-    "obs": "observations",
-    "action": "actions",
-    "reward": "rewards",
-    "terminated": "terminals",
-    "truncated": "truncations",
-    "legal": "infos.legals",
-    "state": "infos.state",
-}
-REQUIRED = ("obs", "action", "reward", "terminated", "truncated")
 # What the layout has no place for goes in arrays that its metadata does not list.
 ALIVE, FINAL = "jmarl.alive", "jmarl.final_"
 FINAL_FIELDS = ("obs", "state", "legal", "alive", "action", "known")
 LONGEST = 10**13  # Flashbax declares this many steps, and counts the real ones in `vault_index`
 
 
-def read(folder: Path) -> tuple[Info, Iterator[tuple[Path, Rows]]]:
+def read(folder: Path) -> Stored:
     try:
         metadata = json.loads((folder / METADATA).read_bytes())
-        version, shapes = int(metadata["version"]), metadata["structure_shape"]
-        listed = [*shapes, *(f"infos.{key}" for key in shapes.get("infos", ()))]
+        version, listed = int(metadata["version"]), list(leaves(metadata["structure_shape"]))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise UsageError(
             f"{folder / METADATA} is not a vault's: expected JSON with version and structure_shape."
         ) from None
     require(version == int(VERSION), f"{folder} is a vault of version {version}; expected 1.")
-    stamp = metadata.get("jmarl", {})
-    origin = Origin(folder, NAMES)
-    for field in REQUIRED:
-        if NAMES[field] not in listed:
+    stamp = checked_stamp(metadata.get("jmarl", {}), folder)
+    layout = MAVA if MAVA["obs"] in listed else OG_MARL
+    origin, agents = Origin(folder, layout), agents_in(layout["obs"], listed)
+    names = {field: arrays_of(name, listed, agents) for field, name in layout.items()}
+    for field in names.keys() - {"legal", "state"}:
+        if not names[field]:
             origin.refuse(field, f"is missing. This vault has {', '.join(listed)}")
-    names = {field: name for field, name in NAMES.items() if name in listed}
-    blocks = _read_blocks(origin, folder, names | ({"alive": ALIVE} if stamp else {}), stamp)
-    return Info.from_stamp(stamp, folder), ((folder, rows) for rows in blocks)
+    names = {field: own for field, own in names.items() if own}
+    names |= {"alive": [ALIVE]} if stamp else {}
+    blocks = _read_blocks(origin, folder, names, stamp, stretch_of(metadata))
+    rewards: Any = "shared" if stamp.get("team_reward", True) else "individual"
+    info = Info.from_stamp(stamp)
+    return Stored(info, ((folder, rows) for rows in blocks), rewards if stamp else None)
 
 
 def write(dataset: Dataset, folder: Path) -> None:
@@ -68,7 +71,7 @@ def write(dataset: Dataset, folder: Path) -> None:
 
     shapes: dict[str, Any] = {"infos": {}}
     dtypes: dict[str, Any] = {"infos": {}}
-    for name in (name for name in NAMES.values() if name in stores):
+    for name in (name for name in OG_MARL.values() if name in stores):
         store, key = stores[name], name.removeprefix("infos.")
         for tree, value in (
             (shapes, str((1, written[name], *store.shape[2:]))),
@@ -80,16 +83,26 @@ def write(dataset: Dataset, folder: Path) -> None:
     (folder / METADATA).write_text(json.dumps({"version": VERSION, **structure, "jmarl": stamp}))
 
 
-def _read_blocks(origin: Origin, folder: Path, names: dict[str, str], stamp: Any) -> Iterator[Rows]:
+def _read_blocks(
+    origin: Origin, folder: Path, names: dict[str, list[str]], stamp: Any, stretch: int | None
+) -> Iterator[Rows]:
     try:
         length = int(np.asarray(_open(folder, "vault_index"))[0])
         require(length > 0, f"{folder} is empty: its `vault_index` is {length}.")
-        stores = {field: _open(folder, f"{name}.") for field, name in names.items()}
-        for stream in range(stores["obs"].shape[0]):
-            steps = {field: store[stream, :length] for field, store in stores.items()}
-            ends = episode_ends(origin, steps.pop("terminated"), steps.pop("truncated"))
-            reward = origin.shaped("reward", steps["reward"], step=length, agent=None)
-            steps["reward"] = team_reward_once(reward) if stamp.get("team_reward", True) else reward
+        stores = {field: [_open(folder, f"{x}.") for x in own] for field, own in names.items()}
+        streams = stores["obs"][0].shape[0]
+        for stream in range(streams):
+            parts = {field: [x[stream, :length] for x in own] for field, own in stores.items()}
+            steps = {
+                field: own[0]
+                if names[field][0] in (*origin.names.values(), ALIVE)
+                else ByAgent(own)
+                for field, own in parts.items()
+            }
+            cut = np.arange(1, length + 1) % (stretch or length + 1) == 0
+            cut[-1] |= streams > 1  # one of many may well hold no end
+            flags = steps.pop("terminated")[:], steps.pop("truncated", cut)[:]
+            ends = episode_ends(origin, *flags)
             episodes = int((ends[0] | ends[1]).sum())
             kept = [field for field in FINAL_FIELDS if stamp and field in (*steps, "known")]
             finals = {f: _open(folder, f"{FINAL}{f}.")[0, :episodes] for f in kept}
@@ -110,7 +123,7 @@ def _columns(block: Dataset) -> dict[str, np.ndarray]:
 
     fields = steps._asdict() | {"legal": steps.legal.astype(np.float32)}
     fields |= {field: per_agent(fields[field]) for field in ("reward", "terminated", "truncated")}
-    columns = {name: fields[field] for field, name in NAMES.items()} | {ALIVE: steps.alive}
+    columns = {name: fields[field] for field, name in OG_MARL.items()} | {ALIVE: steps.alive}
     columns |= {FINAL + field: finals[field] for field in FINAL_FIELDS}
     return {name: x for name, x in columns.items() if x.size}
 

@@ -41,6 +41,11 @@ class Env(ABC):
     parallel_episodes: int = 128  # in an evaluation; more are played in turn, to bound memory
     on_host: bool = False  # it steps through a callback, so an accelerator cannot widen it
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """Reasons to refuse a new run: where its options and its behaviour seem to disagree."""
+        return ()
+
     @abstractmethod
     def initial(self, key: Array) -> State:
         """The state at the start of an episode."""

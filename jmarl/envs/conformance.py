@@ -21,6 +21,7 @@ def check_env(env: Env, num_envs: int = 8, seed: int = 0) -> None:
     require(num_envs >= 2, f"num_envs must be at least 2, not {num_envs}.")
     require(isinstance(getattr(env, "spec", None), EnvSpec), "env.spec must be an EnvSpec.")
     _check_spec(env.spec)
+    require(not env.doubts, " ".join(env.doubts))
     stack = jax.vmap(lambda state: state, None, env.batch_axis, axis_size=num_envs)
     stacked = jax.eval_shape(stack, check_shapes(env))
     batch = check_shapes(env, num_envs)

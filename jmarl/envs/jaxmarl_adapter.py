@@ -13,7 +13,7 @@ from jax import Array
 from jmarl.envs.base import Env, Observation, Outcome
 from jmarl.envs.jaxmarl_families import FAMILIES, family_name
 from jmarl.envs.jaxmarl_options import JAXMARL_VERSION, build, reporting_failure
-from jmarl.envs.spec import Continuous, Discrete, EnvSpec, size_mask
+from jmarl.envs.spec import Continuous, Discrete, EnvSpec, particle_family, size_mask
 
 
 class AdapterState(NamedTuple):
@@ -45,6 +45,7 @@ class JaxMarlEnv(Env):
                 fixed_length=family.terminated is None,
                 has_wins=family.won is not None,
                 grid_shape=_grid_shape(views),
+                family=_tuned_as(name),
                 version=f"jaxmarl-{JAXMARL_VERSION}",
                 **family.facts(self.inner, options),
             )
@@ -105,6 +106,12 @@ class JaxMarlEnv(Env):
             action = jnp.clip(action, low, high)
             rows = [action[agent, :size] for agent, size in enumerate(self.space.sizes)]
         return self.family.joint_action(dict(zip(self.inner.agents, rows, strict=True)))
+
+
+def _tuned_as(name: str) -> str:
+    if name.startswith("MPE_"):
+        return particle_family(name)
+    return "smax" if name.endswith("SMAX") else f"jaxmarl/{name}"
 
 
 def _action_space(spaces: Sequence[Any]) -> Discrete | Continuous:

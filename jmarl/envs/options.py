@@ -30,6 +30,8 @@ def with_defaults(name: str, make: Callable[..., Any], options: dict[str, Any]) 
     parameters = named_parameters(make)
     check_options(name, options, {option: p.annotation for option, p in parameters.items()})
     check_limits(name, options)
+    for option in (x for x, p in parameters.items() if p.default is p.empty and x not in options):
+        raise UsageError(f"{name} needs the option {option}, as in env.{option}=…")
     return {option: p.default for option, p in parameters.items()} | options
 
 

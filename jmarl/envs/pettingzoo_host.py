@@ -12,108 +12,105 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from jmarl.envs.base import Observation, Outcome
-from jmarl.envs.spec import Continuous, EnvSpec, MultiDiscrete, size_mask
+from jmarl.envs.pettingzoo_game import Game, Moment
+from jmarl.envs.spec import Continuous, EnvSpec
+from jmarl.errors import naming, require
 
-REMEMBERED = 65_536  # points of episodes
+MOST_OPEN = 65_536  # episodes under way
+ENDS_PER_GAME = 4  # final points that are kept; a batch asks for each again before it moves on
 
 
 @dataclasses.dataclass
 class Point:
     seen: Any  # an Observation and an Outcome, in NumPy
     outcome: Any
-    env: Any = None  # the open environment that stands here, if any
-
-    @property
-    def over(self) -> bool:
-        return bool(self.outcome.terminated or self.outcome.truncated)
+    game: Any = None  # that stands here, unless the episode is over
 
 
 class Pool:
+    """If `may_cut`, an episode that reaches `spec.max_steps` is truncated; otherwise refused."""
+
     def __init__(
-        self, make: Callable[[], Any], first: Any, spec: EnvSpec, win_key: str | None
+        self, make: Callable[[], Any], first: Game, spec: EnvSpec, win_key: Any, may_cut: bool
     ) -> None:
-        self.make, self.spec, self.win_key = make, spec, win_key
-        self.agents, self._idle = list(first.possible_agents), [first]
-        self._points: OrderedDict[tuple[int, bytes], Point] = OrderedDict()
+        self.make, self.spec, self.win_key, self.may_cut = make, spec, win_key, may_cut
+        self.translation, self._idle, self._games = first.translation, [first], 1
+        self._open: OrderedDict[tuple[int, bytes], Point] = OrderedDict()
+        self._ends: OrderedDict[tuple[int, bytes], Point] = OrderedDict()
         self._lock = threading.Lock()  # each CPU device calls from its own thread
-        weakref.finalize(self, first.close)
+        weakref.finalize(self, first.env.close)
 
     def at(self, seed: int, actions: np.ndarray) -> Point:
         """The point after `actions` [step, agent, ...]."""
         with self._lock:
             key, earlier = (seed, actions.tobytes()), (seed, actions[:-1].tobytes())
-            point = self._points.pop(earlier, None) if len(actions) else None
-            if key in self._points:
-                self._release(point)
-                return self._points[key]
-            done = len(actions) - 1 if point else 0
-            point = point or self._reset(seed)
-            for time in range(done, len(actions)):
-                point = point if point.over else self._step(point.env, actions[time], time + 1)
-            self._points[key] = point
-            if len(self._points) > REMEMBERED:
-                self._release(self._points.popitem(last=False)[1])
+            before = self._open.pop(earlier, None) if len(actions) else None
+            if point := self._open.pop(key, None) or self._ends.pop(key, None):
+                self._idle += [before.game] if before else []
+            elif before:
+                point = self._step(before, actions[-1], len(actions))
+            else:
+                point = self._replayed(seed, actions)
+            (self._open if point.game else self._ends)[key] = point
+            if len(self._ends) > ENDS_PER_GAME * self._games:
+                self._ends.popitem(last=False)
+            if len(self._open) > MOST_OPEN:
+                self._idle.append(self._open.popitem(last=False)[1].game)
             return point
 
-    def _release(self, point: Point | None) -> None:
-        if point and point.env is not None:
-            self._idle.append(point.env)
+    def _replayed(self, seed: int, actions: np.ndarray) -> Point:
+        """An environment that ignores its seed goes another way, on which the actions may be
+        illegal or the episode shorter. It then gets legal ones, or starts again."""
+        point = self._reset(seed)
+        for time, action in enumerate(actions, 1):
+            point = self._step(point, self._made_legal(action, point.seen.legal), time)
+            point = point if point.game or time == len(actions) else self._reset(seed)
+        return point
+
+    def _made_legal(self, action: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        if isinstance(self.spec.actions, Continuous):
+            return action
+        masks = np.split(legal, np.cumsum(self.spec.actions.components)[:-1], 1)
+        chosen = zip(action.reshape(len(legal), -1).T, masks, strict=True)
+        fixed = [np.where(mask[range(len(x)), x], x, mask.argmax(1)) for x, mask in chosen]
+        return np.stack(fixed, 1).reshape(action.shape)
 
     def _reset(self, seed: int) -> Point:
         if not self._idle:
-            self._idle.append(self.make())
-            weakref.finalize(self, self._idle[0].close)
-        env = self._idle.pop()
-        obs, infos = env.reset(seed=seed)
-        nothing = Outcome(np.zeros(len(self.agents), np.float32), False, False, False)  # type: ignore[arg-type]
-        return Point(self._seen(env, obs, infos, env.agents), nothing, env)
+            with naming("Making the environment"):
+                self._idle.append(Game(self.make(), self.translation))
+            weakref.finalize(self, self._idle[0].env.close)
+            self._games += 1
+        game = self._idle.pop()
+        nothing = Outcome(np.zeros(self.spec.num_agents, np.float32), False, False, False)  # type: ignore[arg-type]
+        return Point(self._seen(game, game.reset(seed)), nothing, game)
 
-    def _step(self, env: Any, action: np.ndarray, time: int) -> Point:
-        rows = dict(zip(self.agents, action, strict=True))
-        joint = {agent: _as_action(env.action_space(agent), rows[agent]) for agent in env.agents}
-        obs, rewards, ended, cut_off, infos = env.step(joint)
-        paused = [agent for agent, flag in cut_off.items() if flag and not ended.get(agent)]
-        terminated = not env.agents and not paused
-        truncated = not terminated and (not env.agents or time >= self.spec.max_steps)
-        over = terminated or truncated
-        won = over and any(isinstance(x, dict) and x.get(self.win_key) for x in infos.values())
-        reward = np.array([rewards.get(agent, 0) for agent in self.agents], np.float32)
-        if self.spec.shared_reward:  # also for agents that have left
-            reward[:] = next(iter(rewards.values()), 0)
-        seen = self._seen(env, obs, infos, [*env.agents, *paused])
-        self._idle += [env] * over
-        return Point(seen, Outcome(reward, terminated, truncated, won), None if over else env)  # type: ignore[arg-type]
+    def _step(self, point: Point, action: np.ndarray, time: int) -> Point:
+        game, spec = point.game, self.spec
+        now = game.step(action)
+        late = time >= spec.max_steps and not (now.terminated or now.truncated)
+        require(
+            self.may_cut or not late,
+            f"An episode outlasts {time} steps, where others stopped. Give env.max_steps.",
+        )
+        over = now.terminated or now.truncated or late
+        won = over and any(note.get(self.win_key) for note in now.notes)
+        reward = np.array([now.rewards.get(agent, 0) for agent in self.translation.agents], "f4")
+        if spec.shared_reward:  # also for agents that have left, or get nothing once dead
+            paid = reward[reward != 0]
+            require(
+                np.allclose(paid, paid[:1]),
+                f"env.shared_reward=true, but the agents got different rewards: {now.rewards}.",
+            )
+            reward[:] = paid[:1].sum()
+        self._idle += [game] * over
+        outcome = Outcome(reward, now.terminated, now.truncated or late, won)  # type: ignore[arg-type]
+        # Nothing is learned from the state after a termination, which is where state() fails most.
+        seen = self._seen(game, now, point.seen.state if now.terminated else None)
+        return Point(seen, outcome, None if over else game)
 
-    def _seen(self, env: Any, obs: Any, infos: Any, alive: list[Any]) -> Observation:
-        spec, space = self.spec, self.spec.actions
-        features = np.zeros((len(self.agents), spec.obs_size), np.float32)
-        legal = np.ones((len(self.agents), space.width), bool)
-        legal = legal if isinstance(space, MultiDiscrete) else size_mask(space.sizes)
-        for index, agent in enumerate(self.agents):
-            if agent in obs:
-                flat, mask = flattened(env.observation_space(agent), obs[agent])
-                features[index, : len(flat)] = flat
-                mask = infos.get(agent, {}).get("action_mask") if mask is None else mask
-                if mask is not None and not isinstance(space, Continuous):
-                    mask = np.hstack(mask) > 0
-                    legal[index, : len(mask)] &= mask | ~mask.any()  # the dead keep some action
-        state = np.ravel(env.state()).astype(np.float32) if spec.state_size else None
-        return Observation(features, legal, np.array([a in alive for a in self.agents]), state)  # type: ignore[arg-type]
-
-
-def flattened(space: Any, obs: Any) -> tuple[np.ndarray, Any]:
-    """An observation's features, and the action mask that it may hold."""
-    if isinstance(obs, dict) and "action_mask" in obs:
-        rest = spaces.Dict({key: own for key, own in space.items() if key != "action_mask"})
-        return np.asarray(spaces.flatten(rest, obs)), obs["action_mask"]
-    return np.asarray(spaces.flatten(space, obs)), None
-
-
-def _as_action(space: Any, row: np.ndarray) -> Any:
-    if isinstance(space, spaces.Box):
-        own = row[: space.low.size].reshape(space.shape)
-        return np.clip(own, space.low, space.high).astype(space.dtype)
-    return int(row + space.start) if isinstance(space, spaces.Discrete) else row + space.start
+    def _seen(self, game: Game, now: Moment, state: Any = None) -> Observation:
+        state = game.state() if self.spec.state_size and state is None else state
+        return Observation(now.obs, now.legal, now.alive, state)  # type: ignore[arg-type]

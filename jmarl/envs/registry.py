@@ -1,6 +1,7 @@
 """Environments by name."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from jmarl.envs.base import Env
 from jmarl.envs.conformance import check_shapes
 from jmarl.envs.options import with_defaults
 from jmarl.envs.smax.maps import scenario_named
-from jmarl.errors import require, unknown
+from jmarl.errors import naming, require, unknown
 from jmarl.imports import defined_in, is_file
 
 JAXMARL_PREFIX, PETTINGZOO_PREFIX = "jaxmarl/", "pettingzoo/"
@@ -53,6 +54,15 @@ def env_options(name: str, /, **options: Any) -> dict[str, Any]:
     return with_defaults(name, make, options)
 
 
+def unstated_defaults(name: str) -> dict[str, Any]:
+    """Those that `env_options` leaves out, as far as a signature shows them."""
+    make: Any = defined_in(name, "env", object) if is_file(name) else None
+    if name.startswith(PETTINGZOO_PREFIX):
+        from jmarl.envs.pettingzoo import PettingZooEnv as make
+    parameters = inspect.signature(make).parameters.values() if callable(make) else ()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
 def is_env_name(name: str) -> bool:
     """Whether it opens without running outside code, as a name read from a dataset must."""
     return not is_file(name) and (name.startswith(JAXMARL_PREFIX) or _native(name) is not None)
@@ -64,7 +74,9 @@ def _from_file(name: str, options: dict[str, Any]) -> Env:
     if isinstance(found, Env):
         require(not options, f"{name} takes no options: its `env` is an object, not a function.")
     elif callable(found):
-        found = found(**with_defaults(name, found, options))
+        options = with_defaults(name, found, options)
+        with naming(f"The `env` of {name}"):
+            found = found(**options)
     require(isinstance(found, Env), f"{name} must define `env`: a jmarl Env, or a maker of one.")
     check_shapes(found)
     return found

@@ -1,5 +1,6 @@
 """What an environment declares about itself: agents, sizes and actions."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -57,6 +58,12 @@ def size_mask(sizes: tuple[int, ...]) -> np.ndarray:
     return np.arange(max(sizes)) < np.array(sizes)[:, None]
 
 
+def particle_family(name: str) -> str:
+    """Of a particle task that another library calls, say, "MPE_simple_spread_v3"."""
+    found = re.search(r"simple_(\w+)_v\d+$", name)
+    return f"mpe/{found[1]}" if found else "mpe"
+
+
 class Entities(Protocol):
     """Splits features by what they describe, in sizes that do not depend on the team's.
 
@@ -92,6 +99,7 @@ class EnvSpec:
     entities: Entities | None = None  # for networks that serve any number of agents
     obs_bounds: tuple[float, float] = (-np.inf, np.inf)
     version: str = "1"  # changes whenever dynamics or features do
+    family: str | None = None  # which tuned settings suit it, such as "smax" or "mpe/spread"
 
     @property
     def num_agents(self) -> int:

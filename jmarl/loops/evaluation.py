@@ -40,7 +40,10 @@ def greedy_step(
 
 
 def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) -> Metrics:
-    """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins"."""
+    """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins".
+
+    "overlong" counts those that had not ended by `spec.max_steps`, as they should have.
+    """
     width, longest = env.parallel_episodes, env.spec.max_steps
     stretch = 1 if on_cpu() or env.on_host else math.ceil(longest / math.ceil(longest / STRETCH))
 
@@ -50,11 +53,12 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
 
         def step(_: Any, carry: Any) -> Any:
             play, running, returns, won = carry
-            running &= play.time < longest
+            in_time = play.time < longest
             play, outcome = greedy_step(env, actor, params, play, keys[play.time])
-            returns += jnp.where(running[:, None], outcome.reward, 0)
-            won |= running & outcome.won
-            return play, running & ~(outcome.terminated | outcome.truncated), returns, won
+            returns += jnp.where(in_time & running[:, None], outcome.reward, 0)
+            won |= in_time & running & outcome.won
+            ended = in_time & (outcome.terminated | outcome.truncated)
+            return play, running & ~ended, returns, won
 
         def unfinished(carry: Any) -> Array:
             return carry[1].any() & (carry[0].time < longest)
@@ -63,11 +67,12 @@ def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) 
         returns = jnp.zeros((width, env.spec.num_agents))
         # The spare ones play to their ends too, which frees an environment on the host.
         start = play, jnp.ones_like(wanted), returns, jnp.zeros_like(wanted)
-        returns, won = jax.lax.while_loop(
+        running, returns, won = jax.lax.while_loop(
             unfinished, partial(jax.lax.fori_loop, 0, stretch, step), start
-        )[2:]
+        )[1:]
         returns, won = jnp.where(wanted[:, None], returns, 0), won & wanted
-        return None, {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
+        sums = {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
+        return None, sums | {"overlong": (running & wanted).sum()}
 
     return repeat(block, None, 0, -(-episodes // width))[1]
 

@@ -45,7 +45,10 @@ def greedy_behaviour(actor: Actor, params: Params) -> Behaviour:
 
 
 def record_episodes(env: Env, act: Behaviour, memory: Any, key: Array, count: int) -> Batch:
-    """One whole episode in each of `count` environments, with its final observation."""
+    """One whole episode in each of `count` environments, with its final observation.
+
+    That is in a row that is not `valid`, so a valid last row shows an episode that went on.
+    """
     spec = env.spec
 
     def step(carry: Any, time: Array) -> Any:
@@ -55,7 +58,7 @@ def record_episodes(env: Env, act: Behaviour, memory: Any, key: Array, count: in
         memory, action = act(memory, seen, first, act_key)
         action = to_env_action(spec.actions, action)
         states, outcome = env.advance_batch(step_key, states, action)
-        ended = outcome.terminated | outcome.truncated | (time == spec.max_steps - 1)
+        ended = outcome.terminated | outcome.truncated
         row = Batch(
             **seen._asdict(),
             first=first,

@@ -19,6 +19,7 @@ from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Metrics, Params
 
 LONGEST_DEFAULT_ROLLOUT = 50
+FAULTS = ("an observation", "a reward", "a global state")  # the entries of the sum "faults"
 
 
 class Players(NamedTuple):
@@ -121,7 +122,11 @@ class Rollout:
             log_prob=log_prob,
         )
         returns, metrics = _finished_episodes(players.returns, outcome, valid)
-        return end._replace(returns=returns), batch, metrics
+        return (
+            end._replace(returns=returns),
+            batch,
+            metrics | _faults(params, batch._replace(reward=outcome.reward)),
+        )
 
     def _restart(self, players: Players, outcome: Outcome, spare: State) -> tuple[Players, Outcome]:
         """Reset after a termination at once, and after a truncation one step later."""
@@ -142,6 +147,14 @@ class Rollout:
             lambda x: x.astype(storage(self.s.precision)), (seen.obs, seen.state)
         )
         return to_bits(seen._replace(obs=obs, state=state))
+
+
+def _faults(params: Params, batch: Batch) -> Metrics:
+    """Whether the environment gave a number that is not finite, to agents that were still sound."""
+    given = batch.obs, batch.reward, jnp.zeros(()) if batch.state is None else batch.state
+    first_layer = jax.tree.leaves(params)[0]  # a non-finite gradient is clipped into every array
+    faulty = jnp.stack([~jnp.isfinite(x.sum(dtype=jnp.float32)) for x in (*given, first_layer)])
+    return {"faults": (faulty[:-1] & ~faulty[-1]).astype(jnp.int32)}
 
 
 def _finished_episodes(returns: Array, outcome: Outcome, valid: Array) -> tuple[Array, Metrics]:

@@ -2,11 +2,13 @@
 
 import importlib
 import pkgutil
+import re
+from importlib.resources import files
 from pathlib import Path
 from types import ModuleType
 
 from jmarl.errors import require, unknown
-from jmarl.imports import import_file, is_file
+from jmarl.imports import is_file, module_in
 
 PACKAGE = "jmarl.baselines"
 
@@ -24,15 +26,26 @@ def name_or_path(file: str) -> str:
     return path.stem if path.parent == shipped else str(path)
 
 
-def load_baseline(algo: str, copy: Path | None = None) -> ModuleType:
-    """The baseline called `algo`. A file's code is read from `copy` where that is given."""
+def load_baseline(algo: str) -> ModuleType:
     if not is_file(algo):
         if algo not in algorithm_names():
             raise unknown("algorithm", algo, algorithm_names())
         return importlib.import_module(f"{PACKAGE}.{algo}")
-    path = copy or Path(algo)
-    require(path.is_file(), f"There is no baseline file {path}.")
-    module = import_file(path, Path(algo).resolve().parent)
+    module = module_in(algo, "baseline")
     for part in ("Settings", "build"):
-        require(hasattr(module, part), f"{path} is no baseline: it has no `{part}`.")
+        require(hasattr(module, part), f"{algo} is no baseline: it has no `{part}`.")
     return module
+
+
+def shipped_relatives(settings: type) -> list[type]:
+    """The `Settings` of the baselines that this class may have been copied from."""
+    parents = {cls.__name__ for cls in settings.__mro__[1:]}
+    found = []
+    for name in algorithm_names():
+        # Read, because importing every baseline would take seconds and the extra `llm`.
+        bases = re.search(
+            r"class Settings\((.*?)\):", (files(PACKAGE) / f"{name}.py").read_text("utf-8"), re.S
+        )
+        if bases and set(re.findall(r"\w*Settings", bases[1])) <= parents:
+            found.append(load_baseline(name).Settings)
+    return [cls for cls in found if all(issubclass(settings, base) for base in cls.__bases__)]

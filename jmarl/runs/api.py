@@ -1,11 +1,14 @@
 """Train, resume and evaluate from Python. The command line calls these too."""
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from jmarl.envs import Env
 from jmarl.envs.conformance import check_shapes
@@ -15,8 +18,9 @@ from jmarl.llm.tasks.base import Problems
 from jmarl.loops.trainer import acting_params
 from jmarl.runs import checkpoints, hosts
 from jmarl.runs.devices import share_accelerator
+from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings
+from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings, joined_env
 from jmarl.runs.loggers import require_loggers
 from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
@@ -65,17 +69,33 @@ def env_config(env: str | World | None, options: Mapping[str, Any] | None) -> di
             check_shapes(env)
         return {"name": f"{CUSTOM_PREFIX}{type(env).__name__}"}
     require(isinstance(env, str | None), f"env must be a name, an Env or a TextTask, not {env!r}.")
-    return dict(options or {}) | ({"name": env} if env else {})
+    return joined_env(env, options or {})
 
 
 def train_job(job: Job, out: PathLike | None, quiet: bool = False) -> Result:
     require_loggers(job)
-    folder, program = RunFolder.for_job(job, out), program_for(job)
+    require_updates(job)
+    folder = RunFolder.for_job(job, out)
+    if hosts.was_requeued() and folder.holds(job):
+        is_object = job.as_config()["env"].get("name", "").startswith(CUSTOM_PREFIX)
+        own = getattr(job, "task", job.env) if is_object else None
+        return resume(folder.path, env=own, quiet=quiet)
+    folder.require_unused()
+    program = program_for(job)
     program.check()
     with folder.locked():
         folder.require_unused()  # again, now that nobody else can start here
         folder.write_job(job)
         return Result(folder.path, Training(program, folder, quiet).run())
+
+
+def require_updates(job: Job) -> None:
+    warmup = getattr(job.settings, "warmup_steps", 0)
+    played = job.iterations * job.trainer.steps_per_iteration if warmup else 0
+    require(
+        played >= warmup,
+        f"steps={job.steps} ends before the first update, at algo.warmup_steps={warmup}.",
+    )
 
 
 def resume(
@@ -98,6 +118,7 @@ def resume(
         return Result(folder.path, Training(program, folder, quiet).run())
 
 
+@from_the_host()
 def evaluate(run: PathLike, episodes: int | None = None, *, env: World | None = None) -> Figures:
     """Greedy scores of the run's latest checkpoint, one per seed."""
     episodes = checked("episodes", episodes, Size | None)
@@ -112,6 +133,13 @@ def load_params(run: PathLike, *, env: Env | None = None) -> Any:
     learner = open_run(run, env)[1]
     require(not isinstance(learner, list), f"{run} trained language models. Use `load_team`.")
     return acting_params(learner)
+
+
+@contextlib.contextmanager
+def _outside_tracing() -> Iterator[None]:
+    """A baseline's `build` may open a run while it is being traced."""
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        yield
 
 
 def program_for(job: Job) -> Program:
@@ -130,6 +158,7 @@ def program_for(job: Job) -> Program:
     return OfflineProgram(job)
 
 
+@_outside_tracing()
 def open_run(run: PathLike, env: World | None = None) -> tuple[Program, Any, Position]:
     """A run's program, its learner for all seeds, and how far it has come."""
     share_accelerator()

@@ -16,6 +16,7 @@ import numpy as np
 
 from jmarl.errors import UsageError, require
 from jmarl.files import replace_text
+from jmarl.machine import release_freed_memory
 from jmarl.runs import hosts
 
 CHECKSUMS, SPARE = "checksums.json", ".spare"
@@ -88,6 +89,7 @@ def save(directory: Path, iteration: int, parts: dict[str, Any], final: bool) ->
             checkpointer.save(path, ocp.args.Composite(**items))
     except ValueError as error:  # as TensorStore reports a full disk
         raise OSError(str(error).partition("\n")[0][:300]) from error
+    release_freed_memory()
     if hosts.is_first():
         replace_text(path / CHECKSUMS, _checksums(path))
         if final:

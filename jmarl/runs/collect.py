@@ -11,6 +11,7 @@ from jmarl.envs import Env
 from jmarl.errors import require, unknown
 from jmarl.runs.api import PathLike, env_config
 from jmarl.runs.devices import share_accelerator
+from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.resolve import make_job
 from jmarl.runs.source import Source
@@ -21,6 +22,7 @@ QUALITIES = ("random", "medium", "expert", "full", "medium_replay", "expert_repl
 DEFAULT_EPISODES = 4000
 
 
+@from_the_host()
 def collect(
     run: PathLike | None = None,
     *,
@@ -64,7 +66,7 @@ def collect(
 
     if parts == ["full"]:
         paths.append(prepared(paths[0].with_stem(f"{paths[0].stem}-replay")))
-        replay, params = source.replay(source.threshold, folder)
+        replay, params = source.replay(source.medium_score, folder)
         found = {"full": source.play(params, episodes or DEFAULT_EPISODES, folder)}
         found["full_replay"] = replay
     elif len(parts) == 1:

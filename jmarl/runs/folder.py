@@ -4,9 +4,9 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import time
 import warnings
+import zlib
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -19,36 +19,51 @@ from jmarl.errors import UsageError, require
 from jmarl.files import replace_text
 from jmarl.imports import is_file
 from jmarl.runs import hosts
-from jmarl.runs.job import Job
+from jmarl.runs.fingerprint import SURROUNDINGS
+from jmarl.runs.identity import LIBRARIES
+from jmarl.runs.job import CUSTOM_PREFIX, Job
+from jmarl.runs.kept_code import BASELINE, FOLDER, read_code, write_code
 from jmarl.runs.resolve import make_job
+from jmarl.user_code import ENTRY
 
-FORMAT = 1  # of the folder and its checkpoints
-LIBRARIES = ("jmarl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "jaxmarl", "numpy")
+FORMAT = 2  # of the folder and its checkpoints
 RUN_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "summary.json", "curve.png")
 RECORDS = ("transcripts.jsonl", "drift.jsonl")  # of text runs
+
+
+def described(job: Job) -> dict[str, Any]:
+    """Its config.yaml, but for where its code is kept."""
+    versions = job.versions | {name: version(name) for name in LIBRARIES}
+    return {"format": FORMAT, **job.as_config(), "versions": versions, "identity": job.identity}
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str], resume_as: Path | None = None) -> None:
         self.path = Path(path).expanduser()
         self.resume_as = resume_as or self.path  # a sweep's, for the folder of one of its batches
-        self.sweep = self.path / "sweep.json"
+        self.sweep, self.figure = self.path / "sweep.json", self.path / "comparison.png"
         self.config, self.metrics, self.checkpoints, self.summary, self.curve = (
             self.path / name for name in RUN_FILES
         )
-        self.code = self.path / "trained_baseline.py"
 
     @classmethod
     def for_job(cls, job: Job, out: str | os.PathLike[str] | None) -> "RunFolder":
-        """`out`, which must not hold a run, or else an unused name under runs/."""
+        """`out`, or else a name under runs/."""
         if out is None:
             require(not hosts.are_several(), "Several hosts need `out`, a folder that all can see.")
             name = re.sub(r"[^\w.]+", "-", f"{Path(job.algo).stem} {job.env_name}").strip("-")
-            stem = f"runs/{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-            out = f"{stem}-{os.getpid()}-{time.time_ns() % 10**9}" if Path(stem).exists() else stem
-        folder = cls(out)
-        folder.require_unused()
-        return folder
+            mark = time.strftime("%Y%m%d-%H%M%S")
+            if number := os.environ.get("SLURM_JOB_ID"):  # so that it is found after a requeue
+                mark = f"{number}-{zlib.crc32(repr(job.as_config()).encode()):08x}"
+            out = f"runs/{name}-{mark}"
+            if Path(out).exists() and not hosts.was_requeued():
+                out += f"-{os.getpid()}-{time.time_ns() % 10**9}"
+        return cls(out)
+
+    def holds(self, job: Job) -> bool:
+        stored = self.read_config() if self.config.exists() else {}
+        plain = yaml.safe_load(yaml.safe_dump(job.as_config()))
+        return all(stored.get(key) == value for key, value in plain.items())
 
     def require_unused(self) -> None:
         require(not self.path.is_file(), f"{self.path} is a file; `out` must be a folder.")
@@ -57,7 +72,7 @@ class RunFolder:
             f"{self.path} already holds a run. Choose another `out`, or continue it with "
             f"`jmarl resume {self.path}`.",
         )
-        for name in (*RUN_FILES, *RECORDS, "drift.png", self.code.name):
+        for name in (*RUN_FILES, *RECORDS, "drift.png", BASELINE, FOLDER):
             taken = self.path / name
             require(not taken.exists(), f"A run would overwrite {taken}. Choose another `out`.")
 
@@ -87,10 +102,8 @@ class RunFolder:
         hosts.wait()  # all have seen that the folder is unused
         if not hosts.is_first():
             return
-        if is_file(job.algo):  # later edits to the original must not change this run
-            shutil.copyfile(job.algo, self.code)
-        versions = job.versions | {name: version(name) for name in LIBRARIES}
-        config = {"format": FORMAT, **job.as_config(), "versions": versions}
+        # Later edits to the originals must not change this run.
+        config = described(job) | {"code": write_code(self.path, job.code, job.algo)}
         replace_text(self.config, yaml.safe_dump(config, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:
@@ -106,24 +119,50 @@ class RunFolder:
         parts = ("format", "algo", "env", "versions")
         whole = isinstance(config, dict) and all(part in config for part in parts)
         require(whole, f"{self.config} is not a jmarl run's: it needs {', '.join(parts)}.")
-        written = config.pop("format")
+        written = config["format"]
         require(
-            written == FORMAT,
-            f"{self.path} has format {written!r}, and this jmarl reads {FORMAT}. Upgrade jmarl.",
+            written in (1, FORMAT),
+            f"{self.path} has format {written!r}, and this reads up to {FORMAT}. Upgrade jmarl.",
         )
-        return config
+        return self._of_format_1(config) | config if written == 1 else config
+
+    def _of_format_1(self, config: dict[str, Any]) -> dict[str, Any]:
+        """What it lacks. It kept a baseline's own file, and no other code."""
+        algo, copy = config["algo"].get("name", ""), self.path / BASELINE
+        code = f"{zlib.crc32(copy.read_bytes()):08x}" if copy.exists() else None
+        return {
+            "profile": "narrow",
+            "identity": {"code": code, "env_code": None, "env_object": {}, "defaults": {}},
+            "code": {str(Path(algo).resolve()): {ENTRY: [BASELINE, algo]}} if is_file(algo) else {},
+        }
 
     def read_job(self, env: Any = None) -> Job:
+        """With the code that the run kept. What it could not keep must be as it was."""
         config = self.read_config()
-        trained_on = config.pop("versions")
-        job = make_job({"profile": "narrow"} | config, env, self.code)
+        written, versions, identity, code = map(
+            config.pop, ("format", "versions", "identity", "code")
+        )
+        job = make_job(config, env, read_code(self.path, code))
         for name, now in job.versions.items():
-            if trained_on.get(name, now) != now:
-                warnings.warn(
-                    f"{self.path} was trained on version {trained_on[name]} of "
-                    f"{job.env_name if name == 'env' else name}, and this is version {now}.",
-                    stacklevel=2,
+            if versions.get(name, now) != now:
+                change = (
+                    f"{self.path} was trained on version {versions[name]} of "
+                    f"{job.env_name if name == 'env' else name}, and this is version {now}."
                 )
+                remedy = f"Restore that, or accept the change under `versions` in {self.config}."
+                require(written == 1, f"{change} {remedy}")
+                warnings.warn(change, stacklevel=2)
+        # An object that has been used may have added to its logs; a file's is new.
+        lasting = job.env_object.keys() - {SURROUNDINGS if env else None}
+        changed = [
+            k for k, v in identity["env_object"].items() if k in lasting and v != job.env_object[k]
+        ]
+        source = "this object" if job.env_name.startswith(CUSTOM_PREFIX) else job.env_name
+        require(
+            not changed,
+            f"{self.path} was trained on another environment than {source} now is. They differ in: "
+            f"{', '.join(changed)}. To go on anyway, empty `env_object` in {self.config}.",
+        )
         return job
 
     def log(self, rows: list[dict[str, Any]], name: str = "metrics") -> None:

@@ -1,5 +1,6 @@
 """Several processes in one run, through `jax.distributed`. Alone, all of this does nothing."""
 
+import os
 from typing import Any
 
 import jax
@@ -14,7 +15,8 @@ from jmarl.settings.schema import checked
 def join(hosts: Any = None, host: Any = None, coordinator: Any = None) -> None:
     """With hosts="auto", JAX finds the others through Slurm, Open MPI, Kubernetes or a TPU pod."""
     if hosts == "auto":
-        return jax.distributed.initialize()
+        jax.distributed.initialize()
+        return _claim_the_hosts_gpus()
     require(
         None not in (hosts, host, coordinator),
         "Give hosts=auto, or all of hosts=COUNT host=INDEX coordinator=ADDRESS:PORT.",
@@ -24,6 +26,22 @@ def join(hosts: Any = None, host: Any = None, coordinator: Any = None) -> None:
     address = checked("coordinator", coordinator, str)
     # Its default is to listen on every interface.
     jax.distributed.initialize(address, hosts, host, coordinator_bind_address=address)
+    _claim_the_hosts_gpus()
+
+
+def _claim_the_hosts_gpus() -> None:
+    """Under Slurm and Open MPI, JAX gives a process one GPU, even if it is alone on its host."""
+    nodes, tasks = (os.environ.get(f"SLURM_STEP_NUM_{name}") for name in ("NODES", "TASKS"))
+    neighbours = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE")
+    alone = neighbours == "1" if neighbours else nodes and nodes == tasks
+    if alone and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        for maker in ("cuda", "rocm"):
+            jax.config.update(f"jax_{maker}_visible_devices", "all")
+
+
+def was_requeued() -> bool:
+    """Whether Slurm is running this job's script again, as after a preemption."""
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
 
 
 def are_several() -> bool:

@@ -2,19 +2,34 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 from jmarl.envs import Env, EnvSpec
 from jmarl.errors import require
+from jmarl.imports import is_file
 from jmarl.loops.trainer import Trainer
+from jmarl.runs import NAME_OPTION
 from jmarl.runs.scores import Figures, episode_figures
 from jmarl.settings import Count, NonNegative, Size, Steps, settings
 from jmarl.settings.schema import Rule
+from jmarl.user_code import Code, checksum
 
 CUSTOM_PREFIX = "custom/"  # names an environment that was passed as an object
+
+
+def joined_env(name: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `env` part of a configuration, where an option called `name` must step aside."""
+    return ({"name": name} if name else {}) | {
+        NAME_OPTION if k == "name" else k: v for k, v in options.items()
+    }
+
+
+def split_env(values: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    options = {"name" if k == NAME_OPTION else k: v for k, v in values.items() if k != "name"}
+    return str(values.get("name") or ""), options
 
 
 def _listed(names: Any) -> tuple[Any, ...]:
@@ -63,6 +78,12 @@ class Job:
     run: RunSettings
     # In a sweep, the settings of each point. All of a point's seeds come before the next point's.
     points: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True)
+    # The user's files and modules, by the name under which they were asked for.
+    code: dict[str, Code] = dataclasses.field(default_factory=dict, kw_only=True)
+    tuned: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)  # that it took
+    # What tells its environment from others: see `runs.fingerprint`, and `unstated_defaults`.
+    env_object: dict[str, str] = dataclasses.field(default_factory=dict, kw_only=True)
+    env_defaults: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @cached_property
     def trainer(self) -> Trainer:
@@ -78,9 +99,25 @@ class Job:
         return self.env.spec
 
     @property
+    def family(self) -> str | None:
+        return self.spec.family
+
+    @property
     def versions(self) -> dict[str, Any]:
         """Of what the run depends on and does not store."""
         return {"env": self.spec.version}
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What `runs.identity` needs beside the settings and versions."""
+        env = self.as_config()["env"].get("name", "")
+        key = env if is_file(env) else env.partition("/")[2].partition(":")[0]
+        return {
+            "code": checksum(*(code for name, code in self.code.items() if name != key)),
+            "env_code": checksum(self.code[key]) if key in self.code else None,
+            "env_object": self.env_object,
+            "defaults": self.env_defaults,
+        }
 
     @property
     def seeds(self) -> list[int]:
@@ -123,7 +160,7 @@ class Job:
         """Plain values from which `make_job` builds this job again."""
         return {
             "algo": {"name": self.algo, **dataclasses.asdict(self.settings)},
-            "env": {"name": self.env_name, **self.env_options},
+            "env": joined_env(self.env_name, self.env_options),
             **dataclasses.asdict(self.run),
             "steps": self.steps,
         }

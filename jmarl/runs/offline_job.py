@@ -1,6 +1,7 @@
 """A run that learns from datasets."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 from jmarl.datasets.batches import Batches
 from jmarl.datasets.contents import Contents
 from jmarl.datasets.episodes import Dataset, spool
-from jmarl.datasets.files import load_dataset
+from jmarl.datasets.files import load_dataset, read_dataset
 from jmarl.envs import Env, EnvSpec
 from jmarl.envs.history import history_signal, history_spec, with_history
 from jmarl.errors import require
@@ -82,7 +83,9 @@ class OfflineJob(Job):
     def _joined(self, data: Sequence[Contents]) -> Dataset:
         for each in data:
             if each.path not in self.loaded:
-                self.loaded[each.path] = load_dataset(each.path)
+                rewards = "shared" if each.rewards == 1 else "individual"
+                actions = "continuous" if each.actions == "continuous" else "discrete"
+                self.loaded[each.path] = read_dataset(each.path, rewards, actions, new=False)
                 require(
                     Contents.of(self.loaded[each.path], each.path).checksum == each.checksum,
                     f"{each.path} has changed since this run started.",
@@ -97,15 +100,14 @@ class OfflineJob(Job):
 def make_offline_job(
     algo: str,
     build: Callable[..., Any],
-    settings_for: Callable[[str], OfflineSettings],
+    settings_for: Callable[[str | None], OfflineSettings],
     env_values: dict[str, Any],
     env: Env | None,
     run: RunSettings,
     values: Mapping[str, Any],
 ) -> OfflineJob:
     """`values` holds `dataset` and `unseen`, and for a stored run `contents`."""
-    s = settings_for("")  # so that a mistake in them is found before the data is read
-    name = Path(algo).stem
+    s, name = settings_for(None), Path(algo).stem
     require(values.get("dataset"), f"{name} learns offline. Give it data, as in dataset=data/x.h5.")
     require(
         s.supervised or s.torso != "starformer",
@@ -126,11 +128,16 @@ def make_offline_job(
     else:
         loaded = {path: load_dataset(path) for path in paths}
         data = [Contents.of(loaded[path], path) for path in paths]
+        for first, second in itertools.combinations(data, 2):
+            require(
+                first.checksum != second.checksum,
+                f"`dataset` has the same episodes twice: in {first.path} and {second.path}.",
+            )
     tasks = tasks_with_data(data, env_values, env)
     title = tasks[0].label if len(tasks) == 1 else f"{len(tasks)} tasks"
     known = {task.label for task in tasks}
     tasks += [task for label, task in {t.label: t for t in unseen}.items() if label not in known]
-    s = _completed(settings_for(tasks[0].label), tasks)
+    s = _completed(settings_for(tasks[0].spec.family), tasks)
     return OfflineJob(algo, build, s, title, env_values, tasks[0].env, run, tasks, entries, loaded)
 
 

@@ -42,6 +42,8 @@ class Policy:
         wrapped = with_history(described, s, getattr(s, "previous_action", False))
         self._history = wrapped if isinstance(wrapped, History) else None
         self._needs_reward, self._step = history_signal(s) != "none", jax.jit(self._act)
+        self._translation = getattr(job.env, "translation", None)
+        self._names = self._translation.agents if self._translation else list(self.spec.agents)
         self.reset()
 
     def reset(self) -> None:
@@ -51,10 +53,17 @@ class Policy:
     def act(self, obs: Any, legal: Any = None, reward: Any = None) -> Any:
         """The joint action for `obs` [agent, feature] and `legal` [agent, action].
 
-        Given dicts by agent, as PettingZoo has them, it returns one. StARformer also needs the
-        last step's `reward` [agent].
+        Given dicts by agent, it returns one. For a PettingZoo environment they are its own
+        observations, its infos or masks, and its actions. StARformer also needs the last step's
+        `reward` [agent].
         """
-        spec, space = self.spec, self.spec.actions
+        spec, space, by_agent = self.spec, self.spec.actions, isinstance(obs, Mapping) and obs
+        if by_agent and self._translation:
+            self._require_known(by_agent)
+            given = legal.items() if isinstance(legal, Mapping) else ()
+            infos = {a: x if isinstance(x, Mapping) else {"action_mask": x} for a, x in given}
+            obs, masks = self._translation.observed(obs, infos)
+            legal = masks if legal is None or isinstance(legal, Mapping) else legal
         sizes = (
             (space.width,) * spec.num_agents if isinstance(space, MultiDiscrete) else space.sizes
         )
@@ -70,8 +79,11 @@ class Policy:
         first = np.array([self._action is None])
         self._memory, self._action = self._step(self.params, self._memory, seen, allowed, first)
         action = np.asarray(self._action)
-        if not isinstance(obs, Mapping):
+        if by_agent is False:
             return action
+        if self._translation:
+            played = zip(self._names, action, strict=True)
+            return {a: self._translation.action(a, row) for a, row in played if a in by_agent}
         rows = [
             x[:n] if isinstance(space, Continuous) else x
             for x, n in zip(action, sizes, strict=True)
@@ -83,14 +95,18 @@ class Policy:
         memory, outputs = self._actor.outputs(params, memory, seen, first)
         return memory, to_env_action(self.spec.actions, self._actor.greedy(outputs, seen.legal))[0]
 
+    def _require_known(self, by_agent: Mapping[Any, Any]) -> None:
+        for agent in by_agent:
+            require(agent in self._names, f"{agent!r} is none of {self._names}.")
+
     def _array(self, name: str, given: Any, default: np.ndarray) -> np.ndarray:
         if isinstance(given, Mapping):  # An absent agent keeps the default; a short row is padded.
             rows = default.reshape(len(default), -1).copy()
+            self._require_known(given)
             for agent, row in given.items():
-                require(agent in self.spec.agents, f"{agent!r} is none of {self.spec.agents}.")
                 missing = rows.shape[1] - np.size(row)
                 require(missing >= 0, f"{name} of {agent} has over {rows.shape[1]} numbers.")
-                rows[self.spec.agents.index(agent)] = np.pad(np.ravel(row), (0, missing))
+                rows[self._names.index(agent)] = np.pad(np.ravel(row), (0, missing))
             given = rows.reshape(default.shape)
         found = default if given is None else np.asarray(given, default.dtype)
         require(

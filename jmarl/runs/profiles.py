@@ -1,11 +1,10 @@
-"""Settings from a baseline's tuned values: narrow ones for a CPU, or wide for an accelerator."""
+"""A baseline's tuned values for a family of tasks: narrow for a CPU, or wide for an accelerator."""
 
 from collections.abc import Collection
 from typing import Any
 
 from jmarl.envs import Env
-from jmarl.imports import is_file
-from jmarl.settings import Instead
+from jmarl.runs.algorithms import shipped_relatives
 
 # They are tuned together, so whoever sets one gets the others from the narrow profile.
 SIZES = {
@@ -15,25 +14,24 @@ SIZES = {
 MOST_FEATURES = 4096  # of all agents in one step; beyond, narrow batches fill an accelerator too
 
 
-def tuned_values(settings: type, task: str, profile: str) -> dict[str, Any]:
-    """What a subclass declares, such as a copied baseline's `lr`, beats its parents' `wide`."""
+def tuned_values(settings: type, family: str | None, profile: str) -> dict[str, Any]:
+    """A subclass's go on top of its parents'. None beats a default that a user wrote."""
     narrow: dict[str, Any] = {}
     wide: dict[str, Any] = {}
-    for parent in reversed(settings.__mro__):
-        own, offered = _for_task(parent, "presets", task), _for_task(parent, "wide", task)
-        wide = {name: value for name, value in wide.items() if name not in {*own, *vars(parent)}}
-        narrow, wide = narrow | own, wide | offered
+    for cls in reversed(settings.__mro__):
+        own, offered = (_for_family(cls, table, family) for table in ("presets", "wide"))
+        written, own_written, wide_written = _written_by_user(cls, family)
+        narrow = _without(narrow | own, written - own_written)
+        wide = _without(wide, {*own, *written}) | _without(offered, written - wide_written)
     return narrow | wide if profile == "wide" else narrow
 
 
-def suits_wide(
-    settings: type, task: str, env: Env, given: Collection[str], steps: int | None
-) -> bool:
+def suits_wide(settings: type, env: Env, given: Collection[str], steps: int | None) -> bool:
     """Whether `profile=auto` is wide on an accelerator, for a user who set `given` and `steps`."""
     offered: dict[str, Any] = {}
-    for parent in reversed(settings.__mro__):
-        offered |= _for_task(parent, "wide", task)
-    kept = tuned_values(settings, task, "wide")
+    for cls in reversed(settings.__mro__):
+        offered |= _for_family(cls, "wide", env.spec.family)
+    kept = tuned_values(settings, env.spec.family, "wide")
     length: Any = steps or kept.get("default_steps", settings.default_steps)  # type: ignore[attr-defined]
     return (
         not env.on_host
@@ -45,12 +43,36 @@ def suits_wide(
     )
 
 
-def _for_task(cls: type, table: str, task: str) -> dict[str, Any]:
-    name, found = "" if is_file(task) else task.lower(), {}
-    for kind, values in vars(cls).get(table, {}).items():
-        for key, value in values.items() if kind in name else ():
-            if not isinstance(value, Instead):
-                found[key] = value
-            elif getattr(cls, key) == value.of:
-                found[key] = value.value
-    return found
+def _for_family(cls: type, table: str, family: str | None) -> dict[str, Any]:
+    """A key is "" for every task, a family such as "mpe/tag", or one whole part of that."""
+    keys = {"", family, *(family or "").split("/")}
+    chosen = (values for key, values in vars(cls).get(table, {}).items() if key in keys)
+    return {name: value for values in chosen for name, value in values.items()}
+
+
+def _written_by_user(cls: type, family: str | None) -> list[set[str]]:
+    """The names among its defaults, `presets` and `wide` that no shipped baseline has so.
+
+    What a copy leaves as it was thus behaves as in the original.
+    """
+
+    def parts(cls: type) -> list[dict[str, Any]]:
+        fields = getattr(cls, "__dataclass_fields__", {})
+        declared = {name: value for name, value in vars(cls).items() if name in fields}
+        return [declared, _for_family(cls, "presets", family), _for_family(cls, "wide", family)]
+
+    if cls is object or cls.__module__.startswith("jmarl."):
+        return [set(), set(), set()]
+    shipped = [parts(relative) for relative in shipped_relatives(cls)]
+    return [
+        {
+            name
+            for name, value in own.items()
+            if all((name, value) not in x[part].items() for x in shipped)
+        }
+        for part, own in enumerate(parts(cls))
+    ]
+
+
+def _without(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}

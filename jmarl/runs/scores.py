@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jmarl.envs import EnvSpec
+from jmarl.errors import require
 
 Figures = dict[str, list[float | None]]  # one value per seed; None where there is none
 
@@ -15,6 +16,8 @@ def episode_figures(
     spec: EnvSpec, sums: Mapping[str, Any], failed: Collection[int] = ()
 ) -> Figures:
     """Means per finished episode. Seeds whose index is in `failed` get None."""
+    overlong = np.delete(sums.get("overlong", np.zeros(len(sums["episodes"]))), list(failed))
+    require_ended(spec, overlong.any())
     returns = np.asarray(sums["returns"])  # [seed, agent]
     totals: dict[str, Any] = {"return": spec.team_reward(returns)}  # type: ignore[arg-type]
     if not spec.cooperative:
@@ -24,6 +27,14 @@ def episode_figures(
     if spec.has_wins:
         totals["win_rate"] = sums["wins"]
     return {name: _means(total, sums["episodes"], failed) for name, total in totals.items()}
+
+
+def require_ended(spec: EnvSpec, any_overlong: Any) -> None:
+    require(
+        not any_overlong,
+        f"spec.max_steps is {spec.max_steps}, but an episode had not ended by then. "
+        "The environment must set `truncated` there.",
+    )
 
 
 def held_out_figures(sums: Mapping[str, Any], failed: Collection[int] = ()) -> Figures:

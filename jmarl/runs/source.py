@@ -20,6 +20,7 @@ from jmarl.runs.folder import RunFolder
 from jmarl.runs.job import Job
 from jmarl.runs.program import COLLECT, stream
 from jmarl.runs.retraining import Retraining
+from jmarl.runs.scores import require_ended
 from jmarl.settings import Count
 from jmarl.settings.schema import checked
 from jmarl.updates.batch import Batch
@@ -109,6 +110,7 @@ class Source:
                 self.recordings += 1
                 key = jax.random.fold_in(stream(self.seed, COLLECT), self.recordings)
                 whole = jax.device_get(record(params, key))
+                require_ended(spec, whole.valid[-1].any())
                 wanted = jax.tree.map(lambda x, left=episodes - done: x[:, :left], whole)
                 yield "play", cut_episodes(wanted, spec, 0, all_finals=True)
 

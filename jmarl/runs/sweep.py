@@ -16,8 +16,9 @@ import jax
 from jmarl.errors import UsageError, require
 from jmarl.files import replace_text
 from jmarl.runs import checkpoints, hosts
-from jmarl.runs.api import PathLike, World, env_config, program_for, resume
-from jmarl.runs.folder import RunFolder
+from jmarl.runs.api import PathLike, World, env_config, program_for, require_updates, resume
+from jmarl.runs.folder import RunFolder, described
+from jmarl.runs.identity import method_of, task_of
 from jmarl.runs.job import Job
 from jmarl.runs.loggers import Loggers, require_loggers
 from jmarl.runs.resolve import make_job
@@ -58,11 +59,16 @@ def start_sweep(
     require(len(configs) <= MOST_POINTS, f"A sweep has at most {MOST_POINTS:,} points.")
     require(not hosts.are_several(), "A sweep runs on one host. Give each host a part of it.")
     jobs = [make_job(config, env) for config in configs]
-    described = {json.dumps(job.as_config(), default=str) for job in jobs}
-    require(len(described) == len(jobs), "Two points of the sweep are the same.")
+    _require_distinct(jobs)
     folder = RunFolder.for_job(jobs[0], out)
     points = [RunFolder(folder.path / str(number)) for number in range(len(jobs))]
+    again = hosts.was_requeued() and folder.sweep.exists()
+    if again and all(point.holds(job) for job, point in zip(jobs, points, strict=True)):
+        return resume_sweep(folder.path, env, quiet)
+    folder.require_unused()
+    require(not folder.figure.exists(), f"A sweep would overwrite {folder.figure}.")
     for job, point in zip(jobs, points, strict=True):
+        require_updates(job)
         require(job.run.eval_episodes, "A sweep ranks final scores, so it needs eval_episodes.")
         require_loggers(job)
         point.require_unused()
@@ -80,10 +86,9 @@ def resume_sweep(
     path: PathLike, env: Any = None, quiet: bool = False, jobs: Sequence[Job] = ()
 ) -> Path:
     folder = RunFolder(path)
-    plan = json.loads(folder.sweep.read_bytes())
-    require(plan["format"] == FORMAT, f"{folder.path} is a sweep of a later format. Upgrade jmarl.")
+    batches = _plan(folder)
     with folder.locked():
-        for numbers in plan["batches"]:
+        for numbers in batches:
             points = [RunFolder(folder.path / str(number)) for number in numbers]
             work = RunFolder(folder.path / f".batch-{numbers[0]}", resume_as=folder.path)
             if len(points) == 1:
@@ -96,6 +101,31 @@ def resume_sweep(
                 _train_together(own, points, work, quiet)
             shutil.rmtree(work.path, ignore_errors=True)
     return folder.path
+
+
+def points_of(path: PathLike) -> list[RunFolder]:
+    folder = RunFolder(path)
+    return [RunFolder(folder.path / str(n)) for n in sorted(itertools.chain(*_plan(folder)))]
+
+
+def _plan(folder: RunFolder) -> list[list[int]]:
+    plan = json.loads(folder.sweep.read_bytes())
+    require(plan["format"] == FORMAT, f"{folder.path} is a sweep of a later format. Upgrade jmarl.")
+    return plan["batches"]
+
+
+def _require_distinct(jobs: list[Job]) -> None:
+    """Points of one method and task are pooled, so they must not share a seed."""
+    seeds: dict[Any, set[int]] = {}
+    for job in jobs:
+        config = described(job)
+        taken = seeds.setdefault((method_of(config).key, task_of(config).key), set())
+        require(
+            taken.isdisjoint(job.seeds),
+            "Two points of the sweep are the same method on the same task, with a seed in common. "
+            "For more seeds, give one number, as in seeds=8.",
+        )
+        taken.update(job.seeds)
 
 
 def _batches(jobs: list[Job]) -> list[list[int]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,9 @@ from jmarl.datasets.contents import Contents
 from jmarl.envs import Env, EnvSpec, env_options, make_env
 from jmarl.envs.registry import is_env_name
 from jmarl.errors import require
+from jmarl.runs.job import CUSTOM_PREFIX, split_env
+
+logger = logging.getLogger("jmarl")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +28,7 @@ def tasks_with_data(
     data: Sequence[Contents], given: Mapping[str, Any], env: Env | None
 ) -> list[Task]:
     """One task per environment. `given`, the run's `env…` values, may only complete the data's."""
-    options = {key: value for key, value in given.items() if key != "name"}
+    options = split_env(given)[1]
     groups: dict[str, list[tuple[Contents, str | None, dict[str, Any]]]] = {}
     for each in data:
         name = given.get("name") or each.env
@@ -45,6 +49,12 @@ def tasks_with_data(
         at_hand = env
         if name and not env and (given.get("name") or is_env_name(name)):
             at_hand = make_env(name, **merged)
+        elif name and not env:
+            how = "pass it as `env=`" if name.startswith(CUSTOM_PREFIX) else f"add env={name}"
+            logger.warning(
+                f"A dataset cannot make jmarl run code, so the policy will not play in {name}. "
+                f"To have it play there, {how}."
+            )
         contents = tuple(member[0] for member in members)
         ranges = [x for each in contents for x in each.action_range]
         widest = dataclasses.replace(first, action_range=[min(ranges), max(ranges)])

@@ -3,11 +3,12 @@
 import dataclasses
 import json
 from collections.abc import Callable, Collection
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 from jmarl.envs import EnvSpec
 from jmarl.errors import UsageError, require
+from jmarl.imports import is_file
 from jmarl.llm.shelf import Shelf
 from jmarl.llm.tasks.base import Problems
 from jmarl.llm.tasks.registry import anchored, make_task, task_options
@@ -25,17 +26,24 @@ class TextJob(Job):
     vectorises: ClassVar[bool] = False
 
     task: Problems
+    shelf: Shelf
 
     def trainer_for(self, s: Any) -> Any:
         return self.build(s, self.task)
 
-    @cached_property
-    def shelf(self) -> Shelf:
-        return Shelf(self.settings, self.task.words)
-
     @property
     def spec(self) -> EnvSpec:
         raise UsageError(f"{self.env_name} is a text task. Its episodes are in transcripts.jsonl.")
+
+    @property
+    def family(self) -> str | None:
+        return self.task.family
+
+    def read_model_files(self) -> None:
+        """Now, while the job's code is being gathered or stood in for."""
+        for role in self.trainer.roles.values():  # type: ignore[attr-defined]
+            if is_file(role.model):
+                self.shelf.model(role)
 
     @property
     def versions(self) -> dict[str, Any]:
@@ -62,7 +70,7 @@ class TextJob(Job):
 def make_text_job(
     algo: str,
     build: Callable[..., Any],
-    s: LanguageSettings,
+    settings_for: Callable[[str | None], LanguageSettings],
     name: str,
     options: dict[str, Any],
     task: Any,
@@ -73,12 +81,13 @@ def make_text_job(
     if task is None:
         options = task_options(name, **options)
         task = make_task(name, **options)
-    place = partial(anchored, inside="config.json")
+    s, place = settings_for(task.family), partial(anchored, inside="config.json")
     paths: dict[str, Any] = {
         key: tuple(map(place, value)) if isinstance(value, tuple) else place(value)
         for key, value in vars(s).items()
         if key.endswith("model") or key == "pairs_file"
     }
-    job = TextJob(algo, build, dataclasses.replace(s, **paths), name, options, None, run, task)
+    s = dataclasses.replace(s, **paths)
+    job = TextJob(algo, build, s, name, options, None, run, task, Shelf(s, task.words))
     assert job.trainer  # built now, because building checks the settings against the task
     return job

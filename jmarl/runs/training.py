@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from jmarl.loops.rollout import FAULTS
 from jmarl.loops.trainer import TrainState
 from jmarl.runs import checkpoints, hosts
 from jmarl.runs.curve import draw_curve
 from jmarl.runs.display import progress_bar
 from jmarl.runs.drift import draw_drift
+from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted, deferred_signals
 from jmarl.runs.job import Job
@@ -66,6 +68,7 @@ class Training:
         self.quiet = quiet or not hosts.is_first()
         self.at = Position([0] * len(self.job.seeds), [0] * len(self.job.seeds))
         self.latest: dict[str, float] = {}
+        self.faults: dict[str, str] = {}  # for each seed, what its environment got wrong
         self.compiled_earlier_s = 0.0  # before this process
 
     def run(self) -> dict[str, Any]:
@@ -75,6 +78,7 @@ class Training:
             finish(self.job, self.folder, summary)
         return summary
 
+    @from_the_host()
     def play_out(self) -> tuple[TrainState, Figures]:
         """The final state and its scores."""
         job, saved = self.job, checkpoints.latest(self.folder.checkpoints)
@@ -98,6 +102,9 @@ class Training:
             seeds = f"{len(job.points)} points × " * bool(job.points) + f"{run.seeds} seed(s)"
             seeds += ", wide profile" * (run.profile == "wide") + f", {job.settings.precision}"
             logger.info(f"{job.title}: {seeds}{program.describe()}, in {self.folder.resume_as}")
+            if job.tuned:
+                values = " ".join(f"{name}={value}" for name, value in job.tuned.items())
+                logger.info(f"Tuned for this task: {values}")
         if saved:
             self.at = Position.read(saved)
         self.compiled_earlier_s = self.at.compile_s
@@ -124,7 +131,7 @@ class Training:
                 began = time.perf_counter() - program.compile_s  # a text run compiles as it goes
                 state, healthy, sums = program.chunk(state, healthy, start, stop)
                 took = time.perf_counter() - program.compile_s - began
-                self._note_divergence(healthy)
+                self._note_divergence(healthy, sums)
                 self._count(stop, took, sums)
                 if stop == mark or self._finished():
                     self._log(state, evaluate=stop in evaluate_at)
@@ -148,13 +155,19 @@ class Training:
         at = self.at
         return at.iteration >= self.job.iterations or len(at.diverged) == len(at.steps)
 
-    def _note_divergence(self, healthy: np.ndarray) -> None:
-        for lane, steps, fine in zip(self.job.lanes, self.at.steps, healthy, strict=True):
-            if not fine and lane not in self.at.diverged:
+    def _note_divergence(self, healthy: np.ndarray, sums: dict[str, Any]) -> None:
+        for index, (lane, steps) in enumerate(zip(self.job.lanes, self.at.steps, strict=True)):
+            if "faults" in sums and sums["faults"][index].any():  # replay may hold it for long
+                self.faults.setdefault(lane, FAULTS[(sums["faults"][index] > 0).argmax()])
+            if not healthy[index] and lane not in self.at.diverged:
                 self.at.diverged[lane] = steps
+                cause = f"The loss of seed {lane} turned non-finite."
+                if lane in self.faults:
+                    cause = (
+                        f"The environment gave seed {lane} {self.faults[lane]} that is not finite."
+                    )
                 logger.warning(
-                    f"The loss of seed {lane} turned non-finite. It keeps its parameters from "
-                    f"step {steps:,} and gets no score."
+                    f"{cause} It keeps its parameters from step {steps:,} and gets no score."
                 )
 
     def _count(self, iteration: int, took: float, sums: dict[str, Any]) -> None:

@@ -100,7 +100,9 @@ class TreeSettings(LanguageSettings):
 class GroupSettings(TreeSettings):
     """A baseline from the other samples at the same node."""
 
-    presets: ClassVar[Presets] = {"_build": {"group_size": 2}}  # four turns make a wide tree
+    presets: ClassVar[Presets] = {  # four turns make a wide tree
+        family: {"group_size": 2} for family in ("text/str_build", "text/house_build")
+    }
 
 
 @settings

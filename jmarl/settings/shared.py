@@ -1,6 +1,6 @@
 """Settings that several algorithms have in common. A baseline adds its own and retunes these."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from jmarl.kernels.products import resolved
 from jmarl.settings.schema import (
@@ -20,13 +20,6 @@ Presets = dict[str, dict[str, Any]]
 Torso = Literal["mlp", "gru", "mingru", "starformer"]
 Precision = Literal["auto", "float32", "tf32", "bfloat16"]
 Activation = Literal["relu", "tanh"]
-
-
-class Instead(NamedTuple):
-    """A value in `wide` that lapses when someone edits the default that it stands in for."""
-
-    value: Any
-    of: Any
 
 
 @settings
@@ -64,8 +57,8 @@ class NetworkSettings(StARformerSettings):
 
 @settings
 class LearnerSettings(NetworkSettings):
-    # Values tuned for a kind of task, used where the key occurs in the environment's name. A
-    # subclass's go on top of its parents'.
+    # Values tuned for the tasks of an `EnvSpec.family`; "mpe" covers "mpe/tag" and its like. A
+    # subclass's go on top of its parents', and a default that you edit on top of all.
     presets: ClassVar[Presets] = {}
 
     default_steps: Steps = 2_000_000  # the length of a run that gives no `steps`
@@ -85,7 +78,7 @@ class TargetSettings(LearnerSettings):
 
 @settings
 class OnlineSettings(LearnerSettings):
-    # What `profile=wide` puts on top of `presets`, keyed as they are. "" occurs in every name.
+    # What `profile=wide` puts on top of `presets`, keyed as they are. "" is for every task.
     wide: ClassVar[Presets] = {}
 
     num_envs: Size = 32  # per seed
@@ -146,8 +139,8 @@ TALKING = {
 @settings
 class QSettings(OffPolicySettings, ValueSettings):
     presets: ClassVar[Presets] = {
-        "reference": TALKING | {"default_steps": 8_000_000, "layers": 2},
-        "speaker_listener": TALKING | {"default_steps": 2_000_000, "share_parameters": False},
+        "mpe/reference": TALKING | {"default_steps": 8_000_000, "layers": 2},
+        "mpe/speaker_listener": TALKING | {"default_steps": 2_000_000, "share_parameters": False},
         "smax": {
             "default_steps": 3_000_000,
             "layers": 2,
@@ -163,12 +156,12 @@ class QSettings(OffPolicySettings, ValueSettings):
 
     wide: ClassVar[Presets] = {
         "": WIDE_REPLAY | {"default_steps": 8_000_000},
-        "spread": {
+        "mpe/spread": {
             **{"replay_steps": 60_000, "batch_size": 48, "updates": 20, "layers": 4},
             **{"gamma": 0.8, "td_lambda": 0.3, "tau": 0.5, "lr": 8e-3},
         },
-        "reference": {"default_steps": 16_000_000, "replay_steps": 50_000},
-        "speaker_listener": {"replay_steps": 50_000},
+        "mpe/reference": {"default_steps": 16_000_000, "replay_steps": 50_000},
+        "mpe/speaker_listener": {"replay_steps": 50_000},
         "smax": {"default_steps": 10_000_000, "batch_size": 128, "updates": 8},
     }
 
@@ -215,9 +208,9 @@ class ActionCriticSettings(TargetSettings, CriticSettings):
 @settings
 class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
     presets: ClassVar[Presets] = {
-        "reference": {"gamma": 0.9, "default_steps": 2_000_000},
-        "speaker_listener": {"gamma": 0.9},
-        "tag": {"share_parameters": False},
+        "mpe/reference": {"gamma": 0.9, "default_steps": 2_000_000},
+        "mpe/speaker_listener": {"gamma": 0.9},
+        "mpe/tag": {"share_parameters": False},
         "smax": {"rollout_steps": 16, "gamma": 0.97, "reward_scale": 10.0},
     }
 

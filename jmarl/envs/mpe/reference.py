@@ -24,6 +24,7 @@ from jmarl.kernels.reductions import total
 class Reference(ParticleEnv):
     """An agent pays `local_ratio` of its partner's distance to goal, and the rest of the mean."""
 
+    family = "mpe/reference"
     num_speakers = 2
     num_words = 10
     goal_shades = (0.25, 0.75)

@@ -24,6 +24,7 @@ SPEAKER, LISTENER = 0, 1
 class SpeakerListener(ParticleEnv):
     """Both agents pay the listener's squared distance to the goal."""
 
+    family = "mpe/speaker_listener"
     num_speakers = 1
     num_words = 3
     goal_shades = (0.15, 0.65)

@@ -48,6 +48,8 @@ def _present(x: Array) -> Array:
 class Spread(ParticleEnv):
     """An agent pays `local_ratio` per collision, and the rest per distance left uncovered."""
 
+    family = "mpe/spread"
+
     def __init__(
         self,
         num_agents: int = 3,

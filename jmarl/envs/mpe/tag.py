@@ -25,6 +25,8 @@ TAG_REWARD = 10.0
 class Tag(ParticleEnv):
     """Every adversary earns each tag. A prey pays for its own tags, and for leaving the arena."""
 
+    family = "mpe/tag"
+
     def __init__(
         self,
         num_adversaries: int = 3,

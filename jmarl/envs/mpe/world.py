@@ -48,6 +48,7 @@ class Body:
 class ParticleEnv(DenseEnv):
     """A task lists its bodies, and writes `features` and `reward`."""
 
+    family = "mpe"
     num_speakers = 0  # the first agents, each with a goal and a voice
     num_words = 0
     goal_shades = (0.0, 1.0)  # the dim and the bright channels of a goal's colour
@@ -83,6 +84,7 @@ class ParticleEnv(DenseEnv):
             max_steps=max_steps,
             fixed_length=True,
             teams=teams,
+            family=self.family,
         )
 
     @abstractmethod

@@ -65,6 +65,7 @@ class Smax(DenseEnv):
             state_scale=state_scale,
             shared_reward=True,
             has_wins=True,
+            family="smax",
             entities=SmaxEntities(self.num_allies, self.num_enemies),
             obs_bounds=(-2.0, 2.0),  # beyond ±1 only for a unit that stands outside the map
         )

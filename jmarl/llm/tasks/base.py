@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jmarl.errors import UsageError, require
+from jmarl.errors import UsageError, naming, require
 
 Item = Any  # one problem; the built-in tasks use a dict of a row's columns
 LOGGED_ALREADY = {"seed", "iteration", "steps", "updates", "train_s", "return"}
@@ -41,6 +41,7 @@ class Problems:
     held_out: Sequence[Item] = ()  # for evaluation; without any, `items` are used
     words: Sequence[str] = ()  # the vocabulary of a scratch model
     prepare: Callable[[], Any] = lambda: None  # called before a run starts; it may refuse
+    family: str | None = None  # which tuned settings suit it, such as "text/tldr"
 
     def __post_init__(self) -> None:
         require(len(self.items), "The task has no items to train on.")
@@ -125,16 +126,8 @@ def require_kind(task: Problems, kind: type) -> None:
 
 
 def _called(name: str, function: Any, argument: Any) -> Any:
-    try:
+    with naming(f"The task's {name}"):
         return function(argument)
-    except UsageError:
-        raise
-    except Exception as error:
-        trace = error.__traceback__
-        while trace and trace.tb_next:
-            trace = trace.tb_next
-        where = f" at {trace.tb_frame.f_code.co_filename}:{trace.tb_lineno}" if trace else ""
-        raise UsageError(f"The task's {name} raised {error!r}{where}.") from error
 
 
 def _one_each(name: str, function: Any, attempts: Sequence[Attempt]) -> list[Any]:

@@ -1,11 +1,12 @@
 """Text tasks by name. Importing this needs nothing of the extra `llm`."""
 
+import dataclasses
 import importlib
 from pathlib import Path
 from typing import Any
 
 from jmarl.envs.options import with_defaults
-from jmarl.errors import require, unknown
+from jmarl.errors import UsageError, require, unknown
 from jmarl.imports import defined_in, is_file
 from jmarl.llm.tasks.base import Problems
 
@@ -18,13 +19,16 @@ MAKERS = {
     "text/memory": "streams.memory",
     "text/game": "game.game",
 }
+OVERRULES = {"eval_data": {"held_out"}, "data": {"streams", "chunks", "sentences"}}
 PATH_OPTIONS = {"data": "", "eval_data": "", "expert": "config.json"}
 
 
 def make_task(name: str, /, **options: Any) -> Any:
     """The task called `name`, or the one that a .py file defines as `task`."""
     options = task_options(name, **options)
-    return defined_in(name, "task", Problems) if is_file(name) else _maker(name)(**options)
+    if is_file(name):
+        return defined_in(name, "task", Problems)
+    return dataclasses.replace(_maker(name)(**options), family=name)
 
 
 def task_options(name: str, /, **options: Any) -> dict[str, Any]:
@@ -36,6 +40,16 @@ def task_options(name: str, /, **options: Any) -> dict[str, Any]:
         k: anchored(options[k], inside) for k, inside in PATH_OPTIONS.items() if k in options
     }
     return with_defaults(name, _maker(name), options)
+
+
+def require_options_used(name: str, given: dict[str, Any]) -> None:
+    defaults = {} if is_file(name) else task_options(name)
+    changed = {key for key, value in given.items() if value != defaults.get(key)}
+    for option, others in OVERRULES.items():
+        for other in changed & others if option in changed else ():
+            raise UsageError(f"env.{other} would have no effect beside env.{option}.")
+    one_turn = "feedback" in changed and given.get("turns") == 1
+    require(not one_turn, "env.feedback would have no effect with env.turns=1.")
 
 
 def anchored(name: Any, inside: str = "") -> Any:
