@@ -1,6 +1,7 @@
 """Memory limits, saving beside training, and reading a run that is still training."""
 
 import os
+import platform
 import subprocess
 import sys
 import threading
@@ -120,3 +121,13 @@ assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
 """
     clean = {k: v for k, v in os.environ.items() if k != "XLA_PYTHON_CLIENT_PREALLOCATE"}
     subprocess.run([sys.executable, "-c", script], check=True, env=clean, timeout=120)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators keep no such heap")
+def test_a_save_gives_freed_buffers_back(tmp_path):
+    checkpoints.save(tmp_path, 0, {"part": np.zeros(1)}, False)
+    buffers = [np.ones(2**13) for _ in range(4000)]  # 250 MiB, each too small to be mapped
+    buffers = buffers[::50]  # these pin the heap
+    before = psutil.Process().memory_info().rss
+    checkpoints.save(tmp_path, 1, {"part": np.zeros(1)}, False)
+    assert psutil.Process().memory_info().rss < before - 100 * 2**20

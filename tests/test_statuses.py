@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -123,3 +125,10 @@ def test_a_process_alone_on_its_host_gets_all_its_gpus(tasks, expected, monkeypa
     monkeypatch.setattr(jax.config, "update", flags.__setitem__)
     hosts.join("auto")
     assert flags["jax_cuda_visible_devices"] == expected
+
+
+def test_a_clone_finds_its_baselines_without_an_editable_install():
+    code = "import jmarl.baselines, jmarl.configs"  # -S leaves out every installed package
+    assert not subprocess.run(
+        [sys.executable, "-S", "-c", code], cwd=Path(__file__).parents[1]
+    ).returncode

@@ -184,3 +184,8 @@ def test_a_module_in_the_current_folder_is_found_and_its_failure_is_one_line(
     with pytest.raises(UsageError, match=r"^The environment's step raised ZeroDiv.*fragile\.py:4"):
         jmarl.train("ippo", "pettingzoo/fragile", settings=TINY, eval_episodes=0, quiet=True)
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_a_walker_may_fall_though_the_state_then_breaks():
+    (name,) = (name for name in SHIPPED if "multiwalker_v" in name)
+    assert episode(jmarl.make_env(f"pettingzoo/{name}"))[-1].outcome.terminated

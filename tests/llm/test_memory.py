@@ -232,7 +232,7 @@ def test_mem_alpha_s_parquet(tmp_path):
 
     found = [item["questions"][0] for item in task([["x", "y"], "x, y", 3, "x"]).items]
     assert [q["scoring"] for q in found] == ["substring", "keywords", "label", "judge"]
-    assert [len(q["answers"]) for q in found] == [2, 2, 1, 1]
+    assert [len(q["answers"]) for q in found] == [1, 2, 1, 1]  # SQuAD: only the first
     with pytest.raises(UsageError, match="judge_model"):
         memory_job(f"env.data={tmp_path / 'a.parquet'}", "env.held_out=0")
     with pytest.raises(UsageError, match=r"a.parquet, row 2, question 1: the answer has no words"):
