@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -18,8 +17,8 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from jmarl.config_keys import INHERITED, NAME_OPTION
 from jmarl.errors import UsageError, require, unknown
-from jmarl.runs import INHERITED, NAME_OPTION
 
 CONFIGS = Path(str(files("jmarl.configs")))
 MOST_JOBS = 10_000
@@ -76,6 +75,8 @@ def launch(words: Sequence[str], task: Callable[[dict[str, Any]], None]) -> None
 
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
     argv, sys.argv = sys.argv, ["jmarl", "--multirun", *quiet, *(to_hydra(w, True) for w in words)]
+    from unittest import mock  # it brings asyncio, so not at start-up
+
     # So that a job's exception comes back as it is, and Hydra does not exit with 1 for all.
     variables = mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1")
     try:

@@ -6,15 +6,15 @@ from pathlib import Path
 import jmarl
 
 LAYERS = [
-    {"errors", "machine", "files"},
+    {"errors", "machine", "files", "config_keys"},
     {"user_code"},
     {"imports", "kernels"},
     {"settings"},
     {"envs", "updates"},
     {"networks", "replay", "datasets"},
     {"loops", "llm"},
-    {"runs"},
-    {"compare", "overrides"},
+    {"runs", "overrides"},
+    {"compare"},
     {"cli"},
     {"__init__", "__main__"},
 ]

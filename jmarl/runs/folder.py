@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -30,10 +31,12 @@ FORMAT = 2  # of the folder and its checkpoints
 RUN_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "summary.json", "curve.png")
 RECORDS = ("transcripts.jsonl", "drift.jsonl")  # of text runs
 
+_version = functools.cache(version)  # it reads the disk, and a sweep asks for every point
+
 
 def described(job: Job) -> dict[str, Any]:
     """Its config.yaml, but for where its code is kept."""
-    versions = job.versions | {name: version(name) for name in LIBRARIES}
+    versions = job.versions | {name: _version(name) for name in LIBRARIES}
     return {"format": FORMAT, **job.as_config(), "versions": versions, "identity": job.identity}
 
 

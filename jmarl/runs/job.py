@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+from jmarl.config_keys import NAME_OPTION
 from jmarl.envs import Env, EnvSpec
 from jmarl.errors import require
 from jmarl.imports import is_file
 from jmarl.loops.trainer import Trainer
-from jmarl.runs import NAME_OPTION
 from jmarl.runs.scores import Figures, episode_figures
 from jmarl.settings import Count, NonNegative, Size, Steps, settings
 from jmarl.settings.schema import Rule

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from jmarl.config_keys import INHERITED
 from jmarl.envs import Env, env_options, make_env
 from jmarl.envs.registry import unstated_defaults
 from jmarl.errors import UsageError, require
@@ -14,7 +15,6 @@ from jmarl.imports import is_file, llm_extra
 from jmarl.kernels.backend import known_platform, tracing_for
 from jmarl.llm.tasks.base import Problems
 from jmarl.llm.tasks.registry import require_options_used
-from jmarl.runs import INHERITED
 from jmarl.runs.algorithms import load_baseline
 from jmarl.runs.devices import split_cpu
 from jmarl.runs.fingerprint import fingerprint, plain
