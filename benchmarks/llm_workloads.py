@@ -1,8 +1,6 @@
 """The work that both sides of the language-model benchmarks do. It needs only NumPy."""
 
 import argparse
-import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,13 +46,6 @@ def prompts(work: Workload) -> list[str]:
 def rewards(count: int) -> list[float]:
     """Without ties, so that neither side can skip a sample."""
     return np.random.default_rng(count).random(count).tolist()
-
-
-def seconds(run: Callable[[], Any], repeats: int = 1) -> float:
-    began = time.perf_counter()
-    for _ in range(repeats):
-        run()
-    return (time.perf_counter() - began) / repeats
 
 
 # The shapes of Qwen2.5-3B and Qwen3-4B, as their config.json files state them.

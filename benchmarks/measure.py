@@ -11,7 +11,10 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
+
+from turns import READY
 
 from jmarl.machine import cache_folder, cores
 
@@ -20,31 +23,50 @@ class Failed(SystemExit):
     """A side did not finish. Uncaught, it ends the benchmark with that side's error."""
 
 
-def run_process(
-    arguments: Sequence[str], cache: str | None = None, python: str = sys.executable
-) -> dict[str, Any]:
-    """The JSON line that a Python process ends with, plus its `wall_s` and `peak_mib`.
+class Side:
+    """A Python process that runs until it awaits its turn, and on from there in `finish`.
 
     Its compilation cache is empty unless a `cache` folder is given.
     """
-    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as errors:
-        env = os.environ | {"XDG_CACHE_HOME": cache or empty}
+
+    def __init__(
+        self, arguments: Sequence[str], cache: str | None = None, python: str = sys.executable
+    ) -> None:
+        self.arguments, self.scratch = arguments, tempfile.TemporaryDirectory()
+        self.errors = Path(self.scratch.name, "errors")
+        env = os.environ | {"XDG_CACHE_HOME": cache or self.scratch.name}
         # Downloaded models stay where they are.
         env.setdefault("HF_HOME", str(cache_folder("").parent / "huggingface"))
         env.pop("JAX_COMPILATION_CACHE_DIR", None)
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [python, *arguments], stdout=subprocess.PIPE, stderr=errors, text=True, env=env
-        )
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            raise Failed(f"{' '.join(arguments)} failed:\n{errors.read()[-2000:]}")
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    measured = {"wall_s": time.perf_counter() - began, "peak_mib": peak_mib}
-    return json.loads(output.splitlines()[-1]) | measured
+        self.began = time.perf_counter()
+        with self.errors.open("w") as errors:
+            self.process: Any = subprocess.Popen(
+                [python, *arguments], stdin=PIPE, stdout=PIPE, stderr=errors, text=True, env=env
+            )
+
+    def await_ready(self) -> None:
+        for line in self.process.stdout:
+            if line.strip() == READY:
+                return
+
+    def finish(self) -> dict[str, Any]:
+        """The JSON line that it ends with, plus its `wall_s` and `peak_mib`."""
+        self.process.stdin.close()
+        output = self.process.stdout.read()
+        _, status, usage = os.wait4(self.process.pid, 0)
+        with self.scratch:
+            if status:
+                cause = self.errors.read_text()[-2000:]
+                raise Failed(f"{' '.join(self.arguments)} failed:\n{cause}")
+        peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        measured = {"wall_s": time.perf_counter() - self.began, "peak_mib": peak_mib}
+        return json.loads(output.splitlines()[-1]) | measured
+
+
+def run_process(
+    arguments: Sequence[str], cache: str | None = None, python: str = sys.executable
+) -> dict[str, Any]:
+    return Side(arguments, cache, python).finish()
 
 
 def run_jmarl(*words: str, cache: str | None = None, out: Path | None = None) -> dict[str, Any]:

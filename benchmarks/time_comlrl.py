@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 import transformers
-from llm_workloads import PAIRS, SAMPLING, WORKLOADS, Workload, arguments, prompts, rewards, seconds
+from llm_workloads import PAIRS, SAMPLING, WORKLOADS, Workload, arguments, prompts, rewards
+from turns import await_turn, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -68,6 +69,8 @@ if __name__ == "__main__":
         transformers.AutoTokenizer.from_pretrained(args.model),
     )
     prepare = sampler if work.kind == "sample" else trainer
-    took = seconds(prepare(work, args.model, args.precision, tokenizer), args.repeats)
+    run = prepare(work, args.model, args.precision, tokenizer)
+    await_turn()
+    took = seconds(run, args.repeats)
     device_mib = torch.cuda.max_memory_allocated() / 2**20 if DEVICE == "cuda" else None
     print(json.dumps({"seconds": took, "device_mib": device_mib}))

@@ -25,6 +25,7 @@ import jax.experimental
 import psutil
 from measure import last_tenth
 from omegaconf import OmegaConf
+from turns import seconds, warm_seconds
 
 QL_MPE = "QLearning/config/alg/ql_rnn_mpe.yaml"
 QL_SMAX = "QLearning/config/alg/ql_rnn_smax.yaml"
@@ -86,11 +87,9 @@ def prepare(
     return lambda: jax.block_until_ready(compiled(keys)), time.perf_counter() - start, env_steps
 
 
-def throughput(baselines: str, workload: str, seeds: int, steps: int) -> None:
+def throughput(baselines: str, workload: str, seeds: int, steps: int, warm: bool) -> None:
     run, compile_s, env_steps = prepare(baselines, workload, seeds, steps, None)
-    start = time.perf_counter()
-    run()
-    speed = round(seeds * env_steps / (time.perf_counter() - start))
+    speed = round(seeds * env_steps / (warm_seconds if warm else seconds)(run))
     device = jax.devices()[0].device_kind
     print(json.dumps({"device": device, "compile_s": compile_s, "env_steps_per_s": speed}))
 
@@ -143,10 +142,11 @@ if __name__ == "__main__":
     parser.add_argument("--score", type=float)
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--learn", action="store_true")
+    parser.add_argument("--warm", action="store_true", help="time a second run; see turns.py")
     args = parser.parse_args()
     if args.learn:
         learn(args.baselines, args.workload, args.steps)
     elif args.score is None:
-        throughput(args.baselines, args.workload, args.seeds, args.steps)
+        throughput(args.baselines, args.workload, args.seeds, args.steps, args.warm)
     else:
         time_to_score(args.baselines, args.workload, args.steps, args.score, args.share)

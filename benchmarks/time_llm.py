@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from llm_workloads import PAIRS, SAMPLING, WORKLOADS, arguments, prompts, rewards, seconds
+from llm_workloads import PAIRS, SAMPLING, WORKLOADS, arguments, prompts, rewards
+from turns import await_turn, seconds
 
 from jmarl.llm.answering import answer
 from jmarl.llm.step import Step, Tally, compile_clock
@@ -52,6 +53,7 @@ if __name__ == "__main__":
             jax.block_until_ready([agent.learner for agent in team.agents])
 
     run()
+    await_turn()
     took, stats = seconds(run, args.repeats), jax.local_devices()[0].memory_stats()
     device_mib = stats["peak_bytes_in_use"] / 2**20 if stats else None
     print(json.dumps({"seconds": took, "compile_s": clock.seconds, "device_mib": device_mib}))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jmarl.kernels import products
 from jmarl.kernels.backend import tracing_for
 from jmarl.kernels.products import matmul
-from jmarl.kernels.scans import linear_recurrence, packed_scan
+from jmarl.kernels.scans import linear_recurrence, packed_scan, unrolled_scan
 from jmarl.settings import NetworkSettings
 from jmarl.settings.language import LanguageSettings
 
@@ -32,6 +32,22 @@ def test_linear_recurrence_and_both_of_its_derivatives(steps, reverse, platform)
     with tracing_for(platform):
         found = jax.jit(lambda: derivatives(partial(linear_recurrence, reverse=reverse)))()
     jax.tree.map(partial(assert_allclose, atol=1e-4, rtol=1e-5), found, derivatives(plain))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("steps", [1, 5, 32, 37])  # one stretch, several, and a remainder
+def test_an_unrolled_scan_is_a_scan(steps, reverse):
+    xs = np.random.default_rng(steps).integers(9, size=(2, 3, steps, 4))  # [input, seed, time, 4]
+
+    def step(total, x):
+        total = (3 * total + x[0]) % 101
+        return total, {"sum": total + x[1], "none": None}
+
+    def over_seeds(scan):
+        return jax.jit(jax.vmap(lambda *x: scan(step, x[0][0], x, reverse=reverse)))(*xs)
+
+    with tracing_for("gpu"):
+        jax.tree.map(assert_array_equal, over_seeds(unrolled_scan), over_seeds(jax.lax.scan))
 
 
 def test_a_packed_scan_keeps_every_bit():

@@ -6,6 +6,7 @@ stacks, however little it computes.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,10 +22,34 @@ MOST_PACKED = 2**17  # elements of one step's array; beyond, copying costs more 
 
 
 def unrolled_scan(step: Callable[..., Any], carry: Any, xs: Any, reverse: bool = False) -> Any:
-    """`jax.lax.scan` for a `step` of a few kernels."""
-    steps = len(jax.tree.leaves(xs)[0])
-    unroll = 1 if on_cpu() else steps // math.ceil(steps / MOST_UNROLLED)
-    return jax.lax.scan(step, carry, xs, reverse=reverse, unroll=unroll)
+    """`jax.lax.scan` for a `step` of a few kernels.
+
+    Under `vmap`, a scan transposes all its inputs and outputs to put time before seeds, and when
+    unrolled it copies them to split off a remainder. This reads and writes them where they are.
+    """
+    if on_cpu():
+        return jax.lax.scan(step, carry, xs, reverse=reverse)
+    step, steps = jax.jit(step), len(jax.tree.leaves(xs)[0])  # traced once
+    unroll = steps // math.ceil(steps / MOST_UNROLLED)
+    passes, rest = divmod(steps, unroll)
+
+    def row(t: Any) -> Any:
+        take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+        return jax.tree.map(lambda x: take(x, t), xs)
+
+    def stretch(done: Any, length: int, carry: Any, ys: Any) -> tuple[Any, Any]:
+        start, found = steps - done - length if reverse else done, [None] * length
+        for t in reversed(range(length)) if reverse else range(length):
+            carry, found[t] = step(carry, row(start + t))
+        put = partial(jax.lax.dynamic_update_slice_in_dim, axis=0, allow_negative_indices=False)
+        return carry, jax.tree.map(lambda y, *rows: put(y, jnp.stack(rows), start), ys, *found)
+
+    like = step.eval_shape(carry, row(0))[1]  # type: ignore[attr-defined]
+    both = carry, jax.tree.map(lambda y: jnp.empty((steps, *y.shape), y.dtype), like)
+    if passes == 1:
+        return stretch(0, steps, *both)
+    both = jax.lax.fori_loop(0, passes, lambda n, both: stretch(n * unroll, unroll, *both), both)
+    return stretch(steps - rest, rest, *both) if rest else both
 
 
 def packed_scan(step: Callable[..., Any], carry: Any, xs: Any) -> Any:
