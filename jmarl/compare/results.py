@@ -137,4 +137,5 @@ def _told_apart(records: list[Record], groups: list[str]) -> list[str]:
 def _shown(value: Any) -> str:
     """Text is quoted where it could be taken for something else."""
     is_word = isinstance(value, str) and re.fullmatch(r"[\w./+@-]+", value)
-    return value if is_word and yaml.safe_load(value.lstrip("@")) == value else repr(value)
+    tag = is_word and yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))
+    return value if tag == "tag:yaml.org,2002:str" else repr(value)

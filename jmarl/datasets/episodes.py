@@ -18,6 +18,7 @@ ActionKind = Literal["discrete", "multi_discrete", "continuous"]
 STAMP_TYPES: dict[str, Any] = {
     **dict.fromkeys(("env", "env_version", "quality"), str | None),
     **{"env_options": dict, "components": list | None, "teams": list | None, "parts": int},
+    "in_pieces": bool | None,
 }
 ITEM_TYPES = {"components": int, "teams": str}
 
@@ -50,6 +51,7 @@ class Info:
     source: Any = None
     components: list[int] | None = None  # of multi-discrete actions
     teams: list[str] | None = None  # each agent's, where they oppose each other
+    in_pieces: bool | None = None  # what looks like an episode may be any part of one
 
     def stamped(self, **extra: Any) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self), **extra}

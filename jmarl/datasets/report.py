@@ -19,6 +19,12 @@ def statistics(dataset: Dataset) -> dict[str, Any]:
         figures = {"mean": x.mean(), "std": x.std(), "min": x.min(), "median": np.median(x)}
         return {name: float(f"{value:.6g}") for name, value in (figures | {"max": x.max()}).items()}
 
+    def per_episode(x: np.ndarray) -> dict[str, float | None]:
+        if not dataset.info.in_pieces:
+            return dict(spread(x))
+        ends = rows.terminated.sum()  # pieces tell only the mean: their total for each true end
+        return {"mean": float(f"{x.sum() / ends:.6g}") if ends else None}
+
     shapes = {name: getattr(rows, name) for name in ("obs", "state", "action", "legal", "reward")}
     return {
         **{name: value for name, value in dataclasses.asdict(dataset.info).items() if value},
@@ -27,8 +33,8 @@ def statistics(dataset: Dataset) -> dict[str, Any]:
         "steps": int(dataset.lengths.sum()),
         "actions": dataset.action_kind,
         "shapes_per_step": {name: list(x.shape[1:]) for name, x in shapes.items() if x.size},
-        "length": spread(dataset.lengths),
-        "return": spread(dataset.returns),
+        "length": per_episode(dataset.lengths),
+        "return": per_episode(dataset.returns),
     }
 
 
@@ -47,7 +53,9 @@ def draw_returns(dataset: Dataset, title: str, path: Path) -> None:
     axes, returns = figure.subplots(), dataset.returns.astype(np.float32).astype(float)
     axes.hist(returns, bins=40)
     axes.axvline(returns.mean(), color="black", linestyle="--", label=f"mean {returns.mean():.2f}")
-    axes.set(xlabel="team return", ylabel="episodes")
+    axes.set(
+        xlabel="team return", ylabel="pieces of episodes" if dataset.info.in_pieces else "episodes"
+    )
     axes.set_title(title, parse_math=False)
     axes.legend()
     try:

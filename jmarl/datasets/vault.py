@@ -50,9 +50,10 @@ def read(folder: Path) -> Stored:
             origin.refuse(field, f"is missing. This vault has {', '.join(listed)}")
     names = {field: own for field, own in names.items() if own}
     names |= {"alive": [ALIVE]} if stamp else {}
-    blocks = _read_blocks(origin, folder, names, stamp, stretch_of(metadata))
+    stretch = stretch_of(metadata)
+    blocks = _read_blocks(origin, folder, names, stamp, stretch)
     rewards: Any = "shared" if stamp.get("team_reward", True) else "individual"
-    info = Info.from_stamp(stamp)
+    info = Info(in_pieces=True) if stretch else Info.from_stamp(stamp)
     return Stored(info, ((folder, rows) for rows in blocks), rewards if stamp else None)
 
 

@@ -46,6 +46,10 @@ class Env(ABC):
         """Reasons to refuse a new run: where its options and its behaviour seem to disagree."""
         return ()
 
+    def follows_its_state(self) -> bool:
+        """Whether an episode can go on from a stored state. If not, resuming starts new ones."""
+        return True
+
     @abstractmethod
     def initial(self, key: Array) -> State:
         """The state at the start of an episode."""

@@ -78,6 +78,9 @@ class History(Env):
         if hasattr(env, "draw"):
             self.draw = lambda axes, state: env.draw(axes, state.inner)
 
+    def follows_its_state(self) -> bool:
+        return self.env.follows_its_state()
+
     def initial(self, key: Array) -> HistoryState:
         return HistoryState(self.env.initial(key), self.at_start())
 

@@ -113,6 +113,9 @@ class PettingZooEnv(Env):
     def translation(self) -> Translation:
         return self._pool.translation
 
+    def follows_its_state(self) -> bool:
+        return self._pool.follows_seeds()
+
     def initial(self, key: Array) -> Episode:
         """No environment is touched yet: a rollout prepares far more resets than it uses."""
         space, shape = self.spec.actions, (self.spec.max_steps, self.spec.num_agents)

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from jmarl.envs.base import Observation, Outcome
+from jmarl.envs.conformance import random_actions
 from jmarl.envs.pettingzoo_game import Game, Moment
 from jmarl.envs.spec import Continuous, EnvSpec
 from jmarl.errors import naming, require
 
+TRIAL_STEPS = 50
 MOST_OPEN = 65_536  # episodes under way
 ENDS_PER_GAME = 4  # final points that are kept; a batch asks for each again before it moves on
 
@@ -59,6 +61,24 @@ class Pool:
             if len(self._open) > MOST_OPEN:
                 self._idle.append(self._open.popitem(last=False)[1].game)
             return point
+
+    def follows_seeds(self) -> bool:
+        """Whether the start of some episodes of random play goes the same way twice."""
+
+        def played(seed: int) -> bytes:
+            point, rng, found = self._reset(seed), np.random.default_rng(seed), b""
+            for time in range(1, min(self.spec.max_steps, TRIAL_STEPS) + 1):
+                found += point.seen.obs.tobytes() + point.seen.legal.tobytes()
+                action = random_actions(self.spec.actions, point.seen.legal[None], rng)[0]
+                point = self._step(point, action, time)
+                found += point.outcome.reward.tobytes()
+                if not point.game:
+                    return found
+            self._idle.append(point.game)
+            return found
+
+        with self._lock:
+            return all(played(seed) == played(seed) for seed in range(3))
 
     def _replayed(self, seed: int, actions: np.ndarray) -> Point:
         """An environment that ignores its seed goes another way, on which the actions may be

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import time
-import warnings
 import zlib
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -142,19 +141,15 @@ class RunFolder:
     def read_job(self, env: Any = None) -> Job:
         """With the code that the run kept. What it could not keep must be as it was."""
         config = self.read_config()
-        written, versions, identity, code = map(
-            config.pop, ("format", "versions", "identity", "code")
-        )
+        _, versions, identity, code = map(config.pop, ("format", "versions", "identity", "code"))
         job = make_job(config, env, read_code(self.path, code))
         for name, now in job.versions.items():
-            if versions.get(name, now) != now:
-                change = (
-                    f"{self.path} was trained on version {versions[name]} of "
-                    f"{job.env_name if name == 'env' else name}, and this is version {now}."
-                )
-                remedy = f"Restore that, or accept the change under `versions` in {self.config}."
-                require(written == 1, f"{change} {remedy}")
-                warnings.warn(change, stacklevel=2)
+            require(
+                versions.get(name, now) == now,
+                f"{self.path} was trained on version {versions.get(name)} of "
+                f"{job.env_name if name == 'env' else name}, and this is version {now}. "
+                f"Restore that, or accept the change under `versions` in {self.config}.",
+            )
         # An object that has been used may have added to its logs; a file's is new.
         lasting = job.env_object.keys() - {SURROUNDINGS if env else None}
         changed = [

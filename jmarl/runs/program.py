@@ -109,6 +109,10 @@ class Program:
             parts = self.parts(self.shapes, finished).items()
             found = {name: checkpoints.read_part(saved, name, like) for name, like in parts}
             state = self.place(TrainState._make(map(found.get, TrainState._fields)))
+        env = self.job.trainer.env
+        if state and state.players and env and not env.follows_its_state():
+            self.compile("init")
+            state = state._replace(players=self.init().players)
         self.compile(*["init"] * (not saved), "chunk", *["evaluate"] * evaluates)
         return state or jax.block_until_ready(self.init())
 

@@ -13,6 +13,7 @@ from support import random_steps
 
 import jmarl
 from jmarl import UsageError
+from jmarl.datasets.report import statistics
 from jmarl.runs.resolve import make_job
 
 SHAPE = 2, 10, 11  # stream, step, agent
@@ -58,6 +59,7 @@ def test_mava_s_streams_are_cut_where_they_jump(tmp_path):
     notes = {"system": {"rollout_length": 4, "num_updates_per_eval": 2}}
     found = jmarl.load_dataset(vault(tmp_path, as_mava(experience()), metadata=notes))
     assert found.lengths.tolist() == [4, 1, 3, 2] * 2
+    assert statistics(found)["return"] == statistics(found)["length"] == {"mean": 5}
 
 
 def test_padding_with_minus_infinity_reads_as_zeros(tmp_path):

@@ -16,8 +16,10 @@ import jmarl
 from jmarl import UsageError
 from jmarl.envs.conformance import random_actions
 from jmarl.envs.pettingzoo import PettingZooEnv
+from jmarl.runs import checkpoints
 from jmarl.runs.api import env_config
 from jmarl.runs.policy import Policy
+from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 
 KEY = jax.random.key(0)
@@ -168,6 +170,23 @@ def test_a_replay_gives_no_illegal_action_to_an_environment_that_ignores_its_see
     Unseeded.resets = 0
     pool = PettingZooEnv(Unseeded)._pool
     assert all(pool.at(seed, np.array([[0, 1], [2, 2]])).game for seed in range(3))
+
+
+@pytest.mark.parametrize("seeded", [True, False])
+def test_resuming_drops_the_episodes_of_an_environment_that_ignores_its_seed(seeded, tmp_path):
+    class Dice(Loose):
+        def reset(self, seed=None, options=None):
+            self.rewards = (np.random.default_rng(seed if seeded else None).random(),) * 2
+            return super().reset()
+
+    algo = {"name": "ippo", **TINY, "rollout_steps": 2}
+    env = PettingZooEnv(Dice)
+    program = Program(make_job({"algo": algo, "env": env_config(env, None)}, env))
+    state = program.chunk(program.start(None, False, False), np.ones(1, bool), 0, 1)[0]
+    checkpoints.save(tmp_path, 1, program.parts(state, False), False)
+    players = program.start(tmp_path / "1", False, False).players
+    assert state.players.returns.all()
+    assert (players.returns.all(), players.over.all()) == (seeded, not seeded)
 
 
 def test_a_module_in_the_current_folder_is_found_and_its_failure_is_one_line(

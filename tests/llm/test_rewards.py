@@ -64,6 +64,11 @@ def test_wrong_code_cannot_reach_its_test(body, passed):
     assert passed(f"def f(n):\n    {body}") == 0
 
 
+def test_cached_recursion_goes_as_deep_as_in_cpython():
+    code = "import functools\n@functools.cache\ndef f(n): return n and 1 + f(n - 1)\nprint(f(480))"
+    assert Sandbox().run(code) == ("", "480\n", False)
+
+
 def test_values_exceptions_and_changed_arguments_cross_to_the_test():
     node = "class Node:\n    def __eq__(a, b): return vars(a) == vars(b)\n"
     code = f"{node}def f(x, out):\n    out.append(1 / len(x))\n    return x"
