@@ -29,14 +29,19 @@ COLUMNS = (
 )
 
 
+def words_for(name: str, seeds: int, steps: int) -> list[str]:
+    """jmarl's side of a workload."""
+    words = [f"experiment=peer_{name}", f"seeds={seeds}", f"steps={steps}"]
+    words += ["algo.warmup_steps=0"] if name.startswith(REPLAYING) else []
+    return [*words, "evaluations=0", "eval_episodes=0"]
+
+
 def side_by_side(
     baselines: str, name: str, seeds: int, steps: int, *overrides: str
 ) -> tuple[float, list[object], str]:
     """The ratio, a row of the table, and the device's name."""
     peer = run_peer(baselines, name, f"--seeds={seeds}", f"--steps={steps}")
-    words = [f"experiment=peer_{name}", f"seeds={seeds}", f"steps={steps}", *overrides]
-    words += ["algo.warmup_steps=0"] if name.startswith(REPLAYING) else []
-    own = run_jmarl(*words, "evaluations=0", "eval_episodes=0")
+    own = run_jmarl(*words_for(name, seeds, steps), *overrides)
     speeds = own["env_steps_per_s"], peer["env_steps_per_s"]
     row = [
         *(name, seeds, f"{speeds[0]:,}", f"{speeds[1]:,}", f"{speeds[0] / speeds[1]:.2f}"),
