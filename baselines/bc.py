@@ -29,19 +29,19 @@ class Settings(OfflineSettings):
     supervised: ClassVar[bool] = True
 
 
-def build(s: Settings, spec: EnvSpec) -> Learning:
+def build(cfg: Settings, spec: EnvSpec) -> Learning:
     policy = policy_for(spec, Deterministic)
-    agents = AgentNetwork(s, spec, gain=0.01)
+    agents = AgentNetwork(cfg, spec, gain=0.01)
 
     def init(key: Array) -> Learner:
         params = {"agents": agents.init(key)}
-        return Learner(params, make_optimizer(s).init(params))
+        return Learner(params, make_optimizer(cfg).init(params))
 
     def update(learner: Learner, batch: Batch, weight: None, clock: Clock) -> Any:
         def loss(params: Params) -> tuple[Array, None]:
             return bc_loss(policy, agents.unroll(params["agents"], batch, NOW), batch), None
 
-        learner, value, _ = gradient_step(learner, loss, make_optimizer(s, clock.progress))
+        learner, value, _ = gradient_step(learner, loss, make_optimizer(cfg, clock.progress))
         return learner, {"loss": value}, None
 
     return Learning(stochastic_actor(agents, policy), init, update)

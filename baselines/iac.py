@@ -21,14 +21,14 @@ class Settings(TextCriticSettings):
     value_clip: Positive = 0.2  # for a shared critic, how far a value may move in one iteration
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    if not s.shared_critic:
-        return actor_critic(s, task, views=[itemgetter(agent) for agent in range(task.agents)])
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    if not cfg.shared_critic:
+        return actor_critic(cfg, task, views=[itemgetter(agent) for agent in range(task.agents)])
     require(
-        (s.critic_model, s.critic_devices) == (None, None),
+        (cfg.critic_model, cfg.critic_devices) == (None, None),
         "A shared critic is part of its agent. Leave out algo.critic_model and critic_devices.",
     )
-    return actor_critic(s, task, views=None, value_clip=s.value_clip)
+    return actor_critic(cfg, task, views=None, value_clip=cfg.value_clip)
 
 
 if __name__ == "__main__":

@@ -20,15 +20,15 @@ class Settings(TD3BCSettings):
     """The value's weight, the delay, targets and the networks are set in `TD3BCSettings`."""
 
 
-def build(s: Settings, spec: EnvSpec) -> Learning:
-    policy = td3_policy(s, spec)
-    agents = AgentNetwork(s, spec, gain=0.01)
-    critic = LocalCritic(s, spec, policy.encode, heads=2)
+def build(cfg: Settings, spec: EnvSpec) -> Learning:
+    policy = td3_policy(cfg, spec)
+    agents = AgentNetwork(cfg, spec, gain=0.01)
+    critic = LocalCritic(cfg, spec, policy.encode, heads=2)
 
     def actor_loss(outputs: Array, value: Array, batch: Batch) -> Array:
-        return td3_bc_loss(value, imitation_errors(policy, outputs, batch), batch, s.value_weight)
+        return td3_bc_loss(value, imitation_errors(policy, outputs, batch), batch, cfg.value_weight)
 
-    return td3_bc(s, policy, agents, critic, actor_loss)
+    return td3_bc(cfg, policy, agents, critic, actor_loss)
 
 
 if __name__ == "__main__":

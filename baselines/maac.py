@@ -17,8 +17,8 @@ class Settings(TextCriticSettings):
     """`TextCriticSettings` chooses the critic's model and devices, and whether it is V or Q."""
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    return actor_critic(s, task, views=[labelled])
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    return actor_critic(cfg, task, views=[labelled])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """MADDPG (Lowe et al., 2017): deterministic actors, each improved through a central critic.
 
 Discrete actions pass their gradient through a straight-through Gumbel-softmax.
+The defaults are quicker than the paper's, which are `experiment=paper_maddpg`.
 
     python baselines/maddpg.py env=mpe/spread env.actions=continuous seeds=8
 """
@@ -29,34 +30,37 @@ class Settings(DDPGSettings):
     """Exploration, replay, targets and the networks are set in `DDPGSettings`."""
 
 
-def build(s: Settings, env: Env) -> Trainer:
-    policy = policy_for(env.spec, partial(Deterministic, std=s.action_noise))
-    agents = AgentNetwork(s, env.spec, gain=0.01)
-    critic = CentralCritic(s, env.spec, policy.encode)
-    pair = ActorCritic(s, agents, critic)
+def build(cfg: Settings, env: Env) -> Trainer:
+    policy = policy_for(env.spec, partial(Deterministic, std=cfg.action_noise))
+    agents = AgentNetwork(cfg, env.spec, gain=0.01)
+    critic = CentralCritic(cfg, env.spec, policy.encode)
+    pair = ActorCritic(cfg, agents, critic)
 
     def update(old: dict[str, Learner], batch: Batch, weight: Array | None, clock: Clock) -> Any:
         # The critic learns the value of going on with the target actors' greedy actions.
         later = agents.unroll(old["actor"].target["agents"], batch, LATER)
         next_actions = policy.encode(policy.mode(later, batch.legal[LATER]))
         next_values = critic.next(old["critic"].target, batch, next_actions)
-        goal = critic_goal(next_values, batch, s.gamma, s.td_lambda)
-        judge, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
+        goal = critic_goal(next_values, batch, cfg.gamma, cfg.td_lambda)
+        new_critic, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
 
         # Each actor improves its own action, with the others' as they were replayed.
         def objective(params: Params) -> tuple[Array, None]:
             outputs, legal = agents.unroll(params, batch, NOW), batch.legal[NOW]
             own = policy.relaxed(outputs, legal, policy.noise(clock.key, legal.shape[:-1]))
-            value = critic.deviations(judge.params, batch, own)[..., 0]
+            value = critic.deviations(new_critic.params, batch, own)[..., 0]
             return actor_loss(
-                value - s.saturation_penalty * saturation(outputs, legal), batch
+                value - cfg.saturation_penalty * saturation(outputs, legal), batch
             ), None
 
         actor, policy_loss, _ = pair.improve_actor(old["actor"], objective, clock)
-        new = {"actor": pair.follow(actor, clock.count), "critic": pair.follow(judge, clock.count)}
+        new = {
+            "actor": pair.follow(actor, clock.count),
+            "critic": pair.follow(new_critic, clock.count),
+        }
         return new, {"loss": loss, "actor_loss": policy_loss}, errors
 
-    return off_policy(env, dithering_actor(agents, policy, s), s, pair.init, update)
+    return off_policy(env, dithering_actor(agents, policy, cfg), cfg, pair.init, update)
 
 
 if __name__ == "__main__":

@@ -21,12 +21,12 @@ class Settings(DPOSettings):
     """`PairSettings` says how pairs are made, and `DPOSettings` how they are learned."""
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
     def loss(margin: Array, reference: Array) -> Array:
         """log π(winner) − log π(loser), as [pair, agent]. Without a reference, its margin is 0."""
-        return joint_dpo_loss(margin, reference, s.beta)
+        return joint_dpo_loss(margin, reference, cfg.beta)
 
-    return dpo(s, OfflinePairs(s, task), loss)
+    return dpo(cfg, OfflinePairs(cfg, task), loss)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ class Settings(OnlinePairSettings, DPOSettings):
     """`OnlinePairSettings` has the rounds, the replay and the comparator."""
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    return dpo(s, OnlinePairs(s, task), partial(joint_dpo_loss, beta=s.beta))
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    return dpo(cfg, OnlinePairs(cfg, task), partial(joint_dpo_loss, beta=cfg.beta))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from jax import Array
 
 from jmarl.llm.tasks.base import TextTask
 from jmarl.llm.team import TextTrainer
-from jmarl.llm.trainers.reinforce import reinforce
+from jmarl.llm.trainers.reinforce import policy_gradient
 from jmarl.settings import settings
 from jmarl.settings.language import GroupSettings
 from jmarl.updates.groups import centred, standardised
@@ -25,16 +25,16 @@ class Settings(GroupSettings):
     standardise: bool = True  # divide by the group's standard deviation
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
     def advantage(returns: np.ndarray) -> np.ndarray:
-        """[node, sample], of one agent's completions."""
-        return standardised(returns) if s.standardise else centred(returns)
+        """A = (R − mean R) / std R, within each group. Returns are [node, sample]."""
+        return standardised(returns) if cfg.standardise else centred(returns)
 
-    def loss(reading: Reading) -> Array:
-        """[sample], to be weighted by the advantage. log π is a sum over a completion's tokens."""
-        return -reading.log_prob
+    def loss(reading: Reading, advantage: Array) -> tuple[Array, dict[str, Array]]:
+        """J = mean of A log π(a|h), where log π sums a completion's tokens. All are [sample]."""
+        return -advantage * reading.log_prob, {"log_prob": reading.log_prob}
 
-    return reinforce(s, task, advantage, loss, least_group=2)
+    return policy_gradient(cfg, task, advantage, loss, least_group=2)
 
 
 if __name__ == "__main__":

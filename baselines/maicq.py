@@ -42,12 +42,12 @@ class Settings(OfflineSettings):
     stepwise_critic: bool = False  # one optimiser step per time step, as in the authors' code
 
 
-def build(s: Settings, spec: EnvSpec) -> Learning:
+def build(cfg: Settings, spec: EnvSpec) -> Learning:
     require_one_team(spec)
-    agents, components = AgentNetwork(s, spec, gain=0.01), components_of(spec)
+    agents, components = AgentNetwork(cfg, spec, gain=0.01), components_of(spec)
     actor, policy = greedy_q_actor(agents, spec), Categorical(spec.actions.width, components)
-    utilities = UtilityCritic(spec, s.critic_size, s.critic_layers, s.precision)
-    shares = AgentShares(spec.num_agents, s.mixer_size, spec.state_scale)
+    utilities = UtilityCritic(spec, cfg.critic_size, cfg.critic_layers, cfg.precision)
+    shares = AgentShares(spec.num_agents, cfg.mixer_size, spec.state_scale)
 
     def critic(params: Params, obs: Array, state: Array) -> Any:
         return utilities.apply(params["q"], obs, state), shares.apply(params["shares"], state)
@@ -56,11 +56,14 @@ def build(s: Settings, spec: EnvSpec) -> Learning:
         keys = jax.random.split(key, 3)
         obs, state = jnp.zeros((spec.num_agents, spec.obs_size)), jnp.zeros(spec.global_state_size)
         acting = {"agents": agents.init(keys[0])}
-        judging = {"q": utilities.init(keys[1], obs, state), "shares": shares.init(keys[2], state)}
-        optimizer = make_optimizer(s)
+        critic_params = {
+            "q": utilities.init(keys[1], obs, state),
+            "shares": shares.init(keys[2], state),
+        }
+        optimizer = make_optimizer(cfg)
         return {
             "actor": Learner(acting, optimizer.init(acting)),
-            "critic": Learner(judging, optimizer.init(judging), target=judging),
+            "critic": Learner(critic_params, optimizer.init(critic_params), target=critic_params),
         }
 
     def update(old: dict[str, Learner], batch: Batch, weight: None, clock: Clock) -> Any:
@@ -69,16 +72,22 @@ def build(s: Settings, spec: EnvSpec) -> Learning:
         def actor_loss(params: Params) -> tuple[Array, Array]:
             logits = agents.unroll(params["agents"], batch)
             q, share = critic(old["critic"].params, obs[NOW], state[NOW])
-            return icq_actor_loss(policy, logits[NOW], q, share, batch, s.actor_temperature), logits
+            return icq_actor_loss(
+                policy, logits[NOW], q, share, batch, cfg.actor_temperature
+            ), logits
 
-        optimizer = make_optimizer(s, clock.progress, s.actor_lr)
+        optimizer = make_optimizer(cfg, clock.progress, cfg.actor_lr)
         improved, policy_loss, logits = gradient_step(old["actor"], actor_loss, optimizer)
 
         q, share = critic(old["critic"].target, obs, state)
-        returns = {"gamma": s.gamma, "td_lambda": s.td_lambda, "temperature": s.critic_temperature}
+        returns = {
+            "gamma": cfg.gamma,
+            "td_lambda": cfg.td_lambda,
+            "temperature": cfg.critic_temperature,
+        }
         goal = icq_goal(q, logits, share, batch, components=components, **returns)
 
-        def fit(judge: Learner, rows: Any) -> tuple[Learner, Array]:
+        def fit(new_critic: Learner, rows: Any) -> tuple[Learner, Array]:
             obs, state, action, goal, valid = rows
 
             def loss(params: Params) -> tuple[Array, Array]:
@@ -86,14 +95,17 @@ def build(s: Settings, spec: EnvSpec) -> Learning:
                 errors = (share * pick(q, action, components)).sum(-1) - goal
                 return td_loss(errors, valid), errors
 
-            return gradient_step(judge, loss, make_optimizer(s, clock.progress))[::2]
+            return gradient_step(new_critic, loss, make_optimizer(cfg, clock.progress))[::2]
 
         rows = obs[NOW], state[NOW], batch.action, goal, batch.valid
-        if s.stepwise_critic:
-            judge, errors = jax.lax.scan(fit, old["critic"], rows, reverse=True)
+        if cfg.stepwise_critic:
+            new_critic, errors = jax.lax.scan(fit, old["critic"], rows, reverse=True)
         else:
-            judge, errors = fit(old["critic"], rows)
-        new = {"actor": improved, "critic": move_target(judge, s.tau, clock.count, s.target_period)}
+            new_critic, errors = fit(old["critic"], rows)
+        new = {
+            "actor": improved,
+            "critic": move_target(new_critic, cfg.tau, clock.count, cfg.target_period),
+        }
         return new, {"loss": td_loss(errors, batch.valid), "actor_loss": policy_loss}, errors
 
     return Learning(actor, init, update)

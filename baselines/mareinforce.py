@@ -18,8 +18,8 @@ class Settings(GroupSettings):
     """As MAGRPO's. A group of one works too."""
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    return reinforce(s, task, lambda returns: returns, negative_log_likelihood)
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    return reinforce(cfg, task, lambda returns: returns, negative_log_likelihood)
 
 
 if __name__ == "__main__":

@@ -24,14 +24,14 @@ class Settings(GroupSettings):
     baseline: Literal["greedy", "best"] = "greedy"  # best: of the group, which needs no rollout
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    if s.baseline == "greedy":
-        return reinforce(s, task, np.asarray, negative_log_likelihood, greedy_baseline=True)
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    if cfg.baseline == "greedy":
+        return reinforce(cfg, task, np.asarray, negative_log_likelihood, greedy_baseline=True)
 
     def below_best(returns: np.ndarray) -> np.ndarray:
         return returns - returns.max(-1, keepdims=True)
 
-    return reinforce(s, task, below_best, negative_log_likelihood, least_group=2)
+    return reinforce(cfg, task, below_best, negative_log_likelihood, least_group=2)
 
 
 if __name__ == "__main__":

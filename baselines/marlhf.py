@@ -37,8 +37,8 @@ class Settings(RewardModelSettings, magrpo.Settings, maremax.Settings, iac.Setti
     rl: Literal["magrpo", "mareinforce", "marloo", "maremax", "iac", "maac"] = "magrpo"
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    return rlhf(s, OfflinePairs(s, task), TRAINERS[s.rl].build(s, task), bradley_terry_loss)
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    return rlhf(cfg, OfflinePairs(cfg, task), TRAINERS[cfg.rl].build(cfg, task), bradley_terry_loss)
 
 
 if __name__ == "__main__":

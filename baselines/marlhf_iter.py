@@ -19,9 +19,9 @@ class Settings(OnlinePairSettings, marlhf.Settings):
     relabel: bool = False  # rank new pairs by the last reward model, in place of the task
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    source, inner = OnlinePairs(s, task), marlhf.TRAINERS[s.rl].build(s, task)
-    return rlhf(s, source, inner, bradley_terry_loss, s.relabel)
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    source, inner = OnlinePairs(cfg, task), marlhf.TRAINERS[cfg.rl].build(cfg, task)
+    return rlhf(cfg, source, inner, bradley_terry_loss, cfg.relabel)
 
 
 if __name__ == "__main__":

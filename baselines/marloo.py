@@ -20,8 +20,8 @@ class Settings(GroupSettings):
     """As MAGRPO's."""
 
 
-def build(s: Settings, task: TextTask) -> TextTrainer:
-    return reinforce(s, task, leave_one_out, negative_log_likelihood, least_group=2)
+def build(cfg: Settings, task: TextTask) -> TextTrainer:
+    return reinforce(cfg, task, leave_one_out, negative_log_likelihood, least_group=2)
 
 
 if __name__ == "__main__":

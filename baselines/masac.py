@@ -44,15 +44,15 @@ class Settings(ActorCriticSettings):
     wide: ClassVar[Presets] = {"": {"default_steps": 8_000_000}}
 
 
-def build(s: Settings, env: Env) -> Trainer:
+def build(cfg: Settings, env: Env) -> Trainer:
     policy = policy_for(env.spec, SquashedGaussian)
-    agents = AgentNetwork(s, env.spec, policy.outputs, gain=0.01)
-    critic = CentralCritic(s, env.spec, policy.encode, heads=2)
-    pair = ActorCritic(s, agents, critic)
+    agents = AgentNetwork(cfg, env.spec, policy.outputs, gain=0.01)
+    critic = CentralCritic(cfg, env.spec, policy.encode, heads=2)
+    pair = ActorCritic(cfg, agents, critic)
 
     def init(key: Array) -> dict[str, Learner]:
-        log_alpha = jnp.full(env.spec.num_agents, jnp.log(s.alpha), jnp.float32)
-        temperature = Learner(log_alpha, make_optimizer(s).init(log_alpha))
+        log_alpha = jnp.full(env.spec.num_agents, jnp.log(cfg.alpha), jnp.float32)
+        temperature = Learner(log_alpha, make_optimizer(cfg).init(log_alpha))
         return pair.init(key, actor_target=False) | {"temperature": temperature}
 
     def update(old: dict[str, Learner], batch: Batch, weight: Array | None, clock: Clock) -> Any:
@@ -64,32 +64,32 @@ def build(s: Settings, env: Env) -> Trainer:
         next_actions = policy.encode(policy.sample(*later, next_noise))
         bonus = jnp.where(batch.alive[LATER], alpha * policy.entropy(*later, next_noise), 0)
         next_values = critic.next(old["critic"].target, batch, next_actions)
-        goal = critic_goal(next_values, batch, s.gamma, s.td_lambda, bonus)
-        judge, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
+        goal = critic_goal(next_values, batch, cfg.gamma, cfg.td_lambda, bonus)
+        new_critic, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
 
         def objective(params: Params) -> tuple[Array, Array]:
             now = agents.unroll(params, batch, NOW), batch.legal[NOW]
-            value = critic.deviations(judge.params, batch, policy.relaxed(*now, noise)).min(-1)
+            value = critic.deviations(new_critic.params, batch, policy.relaxed(*now, noise)).min(-1)
             entropy = policy.entropy(*now, noise)
             return actor_loss(value + alpha * entropy, batch), entropy
 
         actor, policy_loss, entropy = pair.improve_actor(old["actor"], objective, clock)
 
-        wanted = policy.target_entropy(batch.legal[NOW], s.entropy_share)
+        wanted = policy.target_entropy(batch.legal[NOW], cfg.entropy_share)
         temperature, _, _ = gradient_step(
             old["temperature"],
             lambda log_alpha: (temperature_loss(log_alpha, entropy, wanted, batch), None),
-            make_optimizer(s, lr=s.alpha_lr),
+            make_optimizer(cfg, lr=cfg.alpha_lr),
         )
         new = {
             "actor": actor,
-            "critic": pair.follow(judge, clock.count),
+            "critic": pair.follow(new_critic, clock.count),
             "temperature": temperature,
         }
         metrics = {"alpha": alpha.mean(), "entropy": masked_mean(entropy, batch.acting)}
         return new, {"loss": loss, "actor_loss": policy_loss} | metrics, errors
 
-    return off_policy(env, stochastic_actor(agents, policy), s, init, update)
+    return off_policy(env, stochastic_actor(agents, policy), cfg, init, update)
 
 
 if __name__ == "__main__":

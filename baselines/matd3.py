@@ -2,6 +2,7 @@
 
 The target takes the lower of two critic heads, its actions are smoothed with noise, and the actors
 and all targets move only once in `policy_delay` updates.
+The defaults are quicker than the paper's, which are `experiment=paper_matd3`.
 
     python baselines/matd3.py env=mpe/spread env.actions=continuous seeds=8
 """
@@ -34,34 +35,36 @@ class Settings(DDPGSettings, TD3Settings):
     wide: ClassVar[Presets] = {"": {"default_steps": 8_000_000}}
 
 
-def build(s: Settings, env: Env) -> Trainer:
-    policy = policy_for(env.spec, partial(Deterministic, std=s.action_noise))
-    smoothing = partial(Deterministic, std=s.target_noise, noise_clip=s.target_noise_clip)
+def build(cfg: Settings, env: Env) -> Trainer:
+    policy = policy_for(env.spec, partial(Deterministic, std=cfg.action_noise))
+    smoothing = partial(Deterministic, std=cfg.target_noise, noise_clip=cfg.target_noise_clip)
     smoothed = policy_for(env.spec, smoothing)
-    agents = AgentNetwork(s, env.spec, gain=0.01)
-    critic = CentralCritic(s, env.spec, policy.encode, heads=2)
-    pair = ActorCritic(s, agents, critic)
+    agents = AgentNetwork(cfg, env.spec, gain=0.01)
+    critic = CentralCritic(cfg, env.spec, policy.encode, heads=2)
+    pair = ActorCritic(cfg, agents, critic)
 
     def update(old: dict[str, Learner], batch: Batch, weight: Array | None, clock: Clock) -> Any:
         target_noise, own_noise = policy.noise(clock.key, (2, *batch.acting.shape))
         later = agents.unroll(old["actor"].target["agents"], batch, LATER)
         next_actions = policy.encode(smoothed.sample(later, batch.legal[LATER], target_noise))
         next_values = critic.next(old["critic"].target, batch, next_actions)
-        goal = critic_goal(next_values, batch, s.gamma, s.td_lambda)
-        judge, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
+        goal = critic_goal(next_values, batch, cfg.gamma, cfg.td_lambda)
+        new_critic, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
 
         def objective(params: Params) -> tuple[Array, None]:
             outputs, legal = agents.unroll(params, batch, NOW), batch.legal[NOW]
             own = policy.relaxed(outputs, legal, own_noise)
-            value = critic.deviations(judge.params, batch, own)[..., 0]
+            value = critic.deviations(new_critic.params, batch, own)[..., 0]
             return actor_loss(
-                value - s.saturation_penalty * saturation(outputs, legal), batch
+                value - cfg.saturation_penalty * saturation(outputs, legal), batch
             ), None
 
-        new, policy_loss = pair.delayed(old["actor"], judge, objective, clock, s.policy_delay)
+        new, policy_loss = pair.delayed(
+            old["actor"], new_critic, objective, clock, cfg.policy_delay
+        )
         return new, {"loss": loss, "actor_loss": policy_loss}, errors
 
-    return off_policy(env, dithering_actor(agents, policy, s), s, pair.init, update)
+    return off_policy(env, dithering_actor(agents, policy, cfg), cfg, pair.init, update)
 
 
 if __name__ == "__main__":

@@ -26,20 +26,20 @@ class Settings(MemorySettings):
     dual_clip: Positive = 3.0  # the largest ratio that counts where the advantage is negative
 
 
-def build(s: Settings, task: StreamTask) -> TextTrainer:
+def build(cfg: Settings, task: StreamTask) -> TextTrainer:
     def advantage(rewards: np.ndarray) -> np.ndarray:
         """[rollout, chunk], of one stream. Pooling mistakes an easy chunk for a good action."""
-        if s.groups == "pooled":
+        if cfg.groups == "pooled":
             return standardised(rewards.ravel(), ddof=1).reshape(rewards.shape)
         return standardised(rewards.T, ddof=1).T
 
     def loss(reading: Reading, advantage: Array, sampled: Array, reference: Array) -> Array:
         """The arguments are [token], and the result [sample]."""
         log_prob = reading.token_log_prob
-        surrogate = dual_clip_loss(log_prob - sampled, advantage, s.clip, s.dual_clip)
-        return reading.total(surrogate + s.kl_weight * token_kl(log_prob, reference))
+        surrogate = dual_clip_loss(log_prob - sampled, advantage, cfg.clip, cfg.dual_clip)
+        return reading.total(surrogate + cfg.kl_weight * token_kl(log_prob, reference))
 
-    return memory_grpo(s, task, advantage, loss)
+    return memory_grpo(cfg, task, advantage, loss)
 
 
 if __name__ == "__main__":

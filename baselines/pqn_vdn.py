@@ -1,13 +1,15 @@
 """PQN-VDN (Gallici et al., 2025): VDN with neither replay nor a target network.
 
 Many parallel environments take the place of replay, layer normalisation that of the target
-network, and the targets are Q(λ) returns from the network being trained.
+network, and the targets are Q(λ) returns from the network being trained. The defaults are
+smaller than the paper's, which are `experiment=paper_pqn_vdn`.
 
     python baselines/pqn_vdn.py env=mpe/spread seeds=8
 """
 
 from typing import ClassVar
 
+import optax
 from jax import Array
 
 from jmarl.envs import Env
@@ -18,7 +20,7 @@ from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
 from jmarl.settings import Fraction, OnPolicySettings, Positive, Presets, ValueSettings, settings
 from jmarl.updates.batch import Batch
-from jmarl.updates.learner import Metrics, Params
+from jmarl.updates.learner import OPTIMIZERS, Metrics, Params, clipped
 from jmarl.updates.q_learning import additive, td_errors, td_loss
 
 
@@ -51,11 +53,11 @@ class Settings(OnPolicySettings, ValueSettings):
     lr: Positive = 5e-3
 
 
-def build(s: Settings, env: Env) -> Trainer:
-    env = with_history(env, s)
+def build(cfg: Settings, env: Env) -> Trainer:
+    env = with_history(env, cfg)
     spec = env.spec
     require_one_team(spec)
-    agents = AgentNetwork(s, spec)
+    agents = AgentNetwork(cfg, spec)
 
     def init_params(key: Array) -> Params:
         return {"agents": agents.init(key)}
@@ -67,13 +69,17 @@ def build(s: Settings, env: Env) -> Trainer:
             q,  # its own target; no gradient flows through that side
             batch,
             mix=additive,
-            gamma=s.gamma,
-            td_lambda=s.td_lambda,
+            gamma=cfg.gamma,
+            td_lambda=cfg.td_lambda,
             components=components_of(spec),
         )
-        return td_loss(errors, batch.valid, huber_delta=s.huber_delta), {}
+        return td_loss(errors, batch.valid, huber_delta=cfg.huber_delta), {}
 
-    return on_policy(env, epsilon_greedy_actor(agents, spec, s), s, init_params, loss)
+    def optimizer(lr: Array) -> optax.GradientTransformation:
+        return clipped(OPTIMIZERS[cfg.optimizer](lr, eps=cfg.adam_eps), cfg.max_grad_norm)
+
+    actor = epsilon_greedy_actor(agents, spec, cfg)
+    return on_policy(env, actor, cfg, init_params, loss, optimizer=optimizer)
 
 
 if __name__ == "__main__":

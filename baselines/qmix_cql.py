@@ -26,9 +26,9 @@ class Settings(CQLSettings, MixerSettings):
     """`CQLSettings` sets the penalty, targets and the agents; `MixerSettings` the mixer."""
 
 
-def build(s: Settings, spec: EnvSpec) -> Learning:
+def build(cfg: Settings, spec: EnvSpec) -> Learning:
     require_one_team(spec)
-    agents, mixer, components = AgentNetwork(s, spec), Mixer(s, spec), components_of(spec)
+    agents, mixer, components = AgentNetwork(cfg, spec), Mixer(cfg, spec), components_of(spec)
 
     def init_params(key: Array) -> Params:
         agents_key, mixer_key = jax.random.split(key)
@@ -42,15 +42,15 @@ def build(s: Settings, spec: EnvSpec) -> Learning:
             batch,
             mix=mix,
             mix_target=mixer.mix(target["mixer"]),
-            gamma=s.gamma,
-            td_lambda=s.td_lambda,
-            double_q=s.double_q,
+            gamma=cfg.gamma,
+            td_lambda=cfg.td_lambda,
+            double_q=cfg.double_q,
             components=components,
         )
-        penalty = cql_penalty(s.penalty, q[:-1], batch, mix, key, s.cql_samples, components)
-        return td_loss(errors, batch.valid, weight) + s.cql_weight * penalty, errors
+        penalty = cql_penalty(cfg.penalty, q[:-1], batch, mix, key, cfg.cql_samples, components)
+        return td_loss(errors, batch.valid, weight) + cfg.cql_weight * penalty, errors
 
-    return Learning(greedy_q_actor(agents, spec), *td_learner(s, init_params, loss))
+    return Learning(greedy_q_actor(agents, spec), *td_learner(cfg, init_params, loss))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """VDN (Sunehag et al., 2018): the team's value is the sum of the agents' utilities.
 
 One TD error for the team trains them all, and each agent acts greedily on its own utility.
+The defaults are quicker than the usual form, which is `experiment=paper_vdn`.
 
     python baselines/vdn.py env=mpe/spread seeds=8
 """
 
 from typing import Any, ClassVar
 
+import optax
 from jax import Array
 
 from jmarl.envs import Env
@@ -15,24 +17,33 @@ from jmarl.loops.actors import components_of, epsilon_greedy_actor, require_one_
 from jmarl.loops.off_policy import off_policy, td_learner
 from jmarl.loops.trainer import Trainer
 from jmarl.networks.agents import AgentNetwork
-from jmarl.settings import Presets, QSettings, settings
+from jmarl.settings import Fraction, NonNegative, Positive, Presets, QSettings, Rate, Size, settings
 from jmarl.updates.batch import Batch
-from jmarl.updates.learner import Params
+from jmarl.updates.learner import OPTIMIZERS, Params, clipped
 from jmarl.updates.q_learning import additive, td_errors, td_loss
 
 
 @settings
 class Settings(QSettings):
-    """Exploration, replay, targets and the agents' network are set in `QSettings`."""
+    """`--help` prints the others. `QSettings` has more tuned values, for SMAX and for talking."""
+
+    gamma: Fraction = 0.85
+    lr: Positive = 4e-3
+    td_lambda: Fraction = 0.5  # 0: one-step targets
+    double_q: bool = True  # the online network picks the next action, and the target values it
+    tau: Rate = 0.1  # how far the target moves at each update; 1 is a hard copy
+    epsilon_decay: NonNegative = 0.5  # the share of the run over which ε falls
+    replay_steps: Size = 100_000
+    batch_size: Size = 8  # sequences
 
     wide: ClassVar[Presets] = {"mpe/spread": {"dueling": True, "updates": 24}}
 
 
-def build(s: Settings, env: Env) -> Trainer:
-    env = with_history(env, s)
+def build(cfg: Settings, env: Env) -> Trainer:
+    env = with_history(env, cfg)
     spec = env.spec
     require_one_team(spec)
-    agents = AgentNetwork(s, spec)
+    agents = AgentNetwork(cfg, spec)
 
     def init_params(key: Array) -> Params:
         return {"agents": agents.init(key)}
@@ -42,16 +53,19 @@ def build(s: Settings, env: Env) -> Trainer:
             agents.unroll(params["agents"], batch),
             agents.unroll(target["agents"], batch),
             batch,
-            mix=additive,
-            gamma=s.gamma,
-            td_lambda=s.td_lambda,
-            double_q=s.double_q,
+            mix=additive,  # Q_tot = Σ Q_i
+            gamma=cfg.gamma,
+            td_lambda=cfg.td_lambda,
+            double_q=cfg.double_q,
             components=components_of(spec),
         )
-        return td_loss(errors, batch.valid, weight, s.huber_delta), errors
+        return td_loss(errors, batch.valid, weight, cfg.huber_delta), errors
 
-    actor = epsilon_greedy_actor(agents, spec, s)
-    return off_policy(env, actor, s, *td_learner(s, init_params, loss))
+    def optimizer(lr: Array) -> optax.GradientTransformation:
+        return clipped(OPTIMIZERS[cfg.optimizer](lr, eps=cfg.adam_eps), cfg.max_grad_norm)
+
+    actor = epsilon_greedy_actor(agents, spec, cfg)
+    return off_policy(env, actor, cfg, *td_learner(cfg, init_params, loss, optimizer))
 
 
 if __name__ == "__main__":

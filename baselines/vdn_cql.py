@@ -24,9 +24,9 @@ class Settings(CQLSettings):
     """The penalty, targets and the agents' network are set in `CQLSettings`."""
 
 
-def build(s: Settings, spec: EnvSpec) -> Learning:
+def build(cfg: Settings, spec: EnvSpec) -> Learning:
     require_one_team(spec)
-    agents, components = AgentNetwork(s, spec), components_of(spec)
+    agents, components = AgentNetwork(cfg, spec), components_of(spec)
 
     def init_params(key: Array) -> Params:
         return {"agents": agents.init(key)}
@@ -38,15 +38,17 @@ def build(s: Settings, spec: EnvSpec) -> Learning:
             agents.unroll(target["agents"], batch),
             batch,
             mix=additive,
-            gamma=s.gamma,
-            td_lambda=s.td_lambda,
-            double_q=s.double_q,
+            gamma=cfg.gamma,
+            td_lambda=cfg.td_lambda,
+            double_q=cfg.double_q,
             components=components,
         )
-        penalty = cql_penalty(s.penalty, q[:-1], batch, additive, key, s.cql_samples, components)
-        return td_loss(errors, batch.valid, weight) + s.cql_weight * penalty, errors
+        penalty = cql_penalty(
+            cfg.penalty, q[:-1], batch, additive, key, cfg.cql_samples, components
+        )
+        return td_loss(errors, batch.valid, weight) + cfg.cql_weight * penalty, errors
 
-    return Learning(greedy_q_actor(agents, spec), *td_learner(s, init_params, loss))
+    return Learning(greedy_q_actor(agents, spec), *td_learner(cfg, init_params, loss))
 
 
 if __name__ == "__main__":

@@ -20,12 +20,12 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from measure import print_header, print_row
 from speed import STEPS
 
+from jmarl.cli.overrides import compose
+from jmarl.host.machine import cores
 from jmarl.kernels.backend import tracing_for
 from jmarl.kernels.products import exact_matmul
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.trainer import Clock, acting_params
-from jmarl.machine import cores
-from jmarl.overrides import compose
 from jmarl.runs.devices import compiler_options, seed_mesh
 from jmarl.runs.resolve import make_job
 

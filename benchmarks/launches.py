@@ -19,11 +19,11 @@ import jax
 from measure import print_header, print_row
 from time_jaxmarl import WORKLOADS, training_function
 
-from jmarl import overrides
+from jmarl.cli import overrides
 from jmarl.kernels.backend import tracing_for
-from jmarl.runs.api import program_for
 from jmarl.runs.devices import SEED_AXIS
 from jmarl.runs.job import Job
+from jmarl.runs.program import program_for
 from jmarl.runs.resolve import make_job
 
 PEER_STEPS = 100_000  # few, because it keeps every iteration's figures on the device

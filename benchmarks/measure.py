@@ -16,7 +16,7 @@ from typing import Any
 
 from turns import READY
 
-from jmarl.machine import cache_folder, cores
+from jmarl.host.machine import cache_folder, cores
 
 
 class Failed(SystemExit):

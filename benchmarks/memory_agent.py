@@ -18,7 +18,7 @@ from measure import print_header, print_row, trained
 import jmarl
 from jmarl.llm.memory.keeper import Keeper, fresh
 from jmarl.llm.memory.store import KINDS, Memory
-from jmarl.llm.shelf import Shelf
+from jmarl.llm.model_cache import ModelCache
 from jmarl.llm.step import compile_clock
 from jmarl.llm.tasks.streams import fact_stream
 from jmarl.llm.team import Team
@@ -49,7 +49,7 @@ def main() -> None:
             trained(out, "experiment=memory_scratch", f"seed={seed}", "evaluations=0", *words)
     s = dataclasses.replace(RunFolder(out).read_job().settings, reader_model=args.reader)
     keeper = Keeper(s)
-    readers = Team(keeper.reader.roles, Shelf(s), 0)
+    readers = Team(keeper.reader.roles, ModelCache(s), 0)
 
     table: dict[str, list[Any]] = {}
     for chunks in (CHUNKS, 10 * CHUNKS):

@@ -13,7 +13,7 @@ from pathlib import Path
 from measure import dataset_from, print_header, print_row, trained
 
 import jmarl
-from jmarl.overrides import compose
+from jmarl.cli.overrides import compose
 
 EXPERIMENTS, ALGORITHMS = ["marine_easy", "marine_hard"], ["bc", "qmix_cql", "matd3_bc"]
 

@@ -12,14 +12,14 @@ from functools import partial
 import numpy as np
 from turns import warm_seconds
 
-from jmarl import overrides
-from jmarl.runs.api import program_for
-from jmarl.runs.program import Program
+from jmarl.cli import overrides
+from jmarl.online.program import OnlineProgram
+from jmarl.runs.program import program_for
 from jmarl.runs.resolve import make_job
 
 
-def train(program: Program) -> None:
-    healthy = np.ones(program.lanes, bool)
+def train(program: OnlineProgram) -> None:
+    healthy = np.ones(program.replicas, bool)
     if not program.chunk(program.init(), healthy, 0, program.job.iterations)[1].all():
         sys.exit("A seed diverged.")
 
@@ -28,6 +28,6 @@ if __name__ == "__main__":
     job = make_job(overrides.compose(sys.argv[1:])[0])
     program = program_for(job)
     program.compile("init", "chunk")
-    steps = program.lanes * job.iterations * job.trainer.steps_per_iteration
+    steps = program.replicas * job.iterations * job.trainer.steps_per_iteration
     speed = round(steps / warm_seconds(partial(train, program)))
     print(json.dumps({"compile_s": program.compile_s, "env_steps_per_s": speed}))

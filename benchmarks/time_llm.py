@@ -42,7 +42,7 @@ if __name__ == "__main__":
     roles = job.trainer.roles
     if work.kind == "sample":
         roles = {"agent_0": roles["agent_0"]._replace(owns="nothing")}
-    team = Team(roles, job.shelf, 0)
+    team = Team(roles, job.models, 0)
     team.agents[0].tokenizer.stops = ()
 
     def run() -> None:

@@ -8,4 +8,4 @@ hydra:
   job:
     chdir: false
   sweep:
-    dir: ${oc.select:out,runs/multirun-${now:%Y%m%d-%H%M%S}}
+    dir: runs/multirun-${now:%Y%m%d-%H%M%S}

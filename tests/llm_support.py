@@ -15,11 +15,11 @@ import jmarl
 from jmarl.llm.models.config import decoder_config
 from jmarl.llm.models.decoder import Decoder
 from jmarl.llm.models.weights import Weights, read_json
+from jmarl.llm.program import TextProgram
 from jmarl.llm.step import Step, Tally
 from jmarl.llm.team import Team
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.resolve import make_job
-from jmarl.runs.text_program import TextProgram
 
 REFERENCES = Path(__file__).with_name("llm") / "references"
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,7 +48,7 @@ def game_job(algo, env=None, **settings):
 
 
 def team_of(job):
-    return Team(job.trainer.roles, job.shelf, 0)
+    return Team(job.trainer.roles, job.models, 0)
 
 
 def first_step(count=0):

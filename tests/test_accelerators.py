@@ -17,7 +17,7 @@ from jmarl.llm.models.sampler import generate
 from jmarl.llm.packing import Sample, pack
 from jmarl.loops import evaluation
 from jmarl.loops.trainer import acting_params, repeat
-from jmarl.runs.api import program_for
+from jmarl.runs.program import program_for
 from jmarl.runs.resolve import make_job
 from jmarl.updates import text
 from jmarl.updates.tokens import Sampling

@@ -13,9 +13,9 @@ from support import same_bits
 
 import jmarl
 from jmarl.cli import main
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.program import Program
 
 SMALL = [
     *("env=mpe/spread", "seeds=2", "steps=9000", "eval_episodes=8", "log_points=30"),
@@ -38,7 +38,7 @@ def wrapper(*args, **kwargs):
 setattr(owner, name, wrapper)
 sys.exit(main(sys.argv[6:]))
 """
-CHUNK = ("jmarl.runs.program", "Program", "chunk")
+CHUNK = ("jmarl.runs.compiled", "OnlineProgram", "chunk")
 MID_SAVE = ("orbax.checkpoint", "CompositeCheckpointHandler", "save")
 
 
@@ -92,7 +92,7 @@ def python(*arguments, **options):
 )
 def test_mistakes_exit_2_before_compiling_or_writing(words, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(Program, "compile")
+    monkeypatch.delattr(OnlineProgram, "compile")
     assert main(words.split()) == 2
     out, error = capsys.readouterr()
     assert message in error and error.count("\n") == 1 and not out

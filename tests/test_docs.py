@@ -10,7 +10,7 @@ import pytest
 from support import write_blank_data
 
 from jmarl.cli import main
-from jmarl.overrides import compose
+from jmarl.cli.overrides import compose
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

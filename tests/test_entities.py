@@ -10,11 +10,10 @@ from jmarl.baselines import matd3_bc, qmix_cql
 from numpy.testing import assert_allclose
 
 from jmarl.envs import make_env
-from jmarl.networks.agents import AgentNetwork
+from jmarl.networks.agents import TORSOS, AgentNetwork
 from jmarl.networks.entities import present
 from jmarl.networks.entity_critic import EntityValue
 from jmarl.networks.mixers import MonotonicMixer
-from jmarl.networks.torsos import TORSOS
 
 KEY = jax.random.key(0)
 S = matd3_bc.Settings(encoder="entity", hidden_size=8, critic_size=8)

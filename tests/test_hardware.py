@@ -16,9 +16,9 @@ from support import same_bits
 import jmarl
 from jmarl import UsageError
 from jmarl.cli import main
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 
 SMALL = [
@@ -59,7 +59,7 @@ def single(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def halfway(tmp_path_factory):
-    out, chunk = tmp_path_factory.mktemp("halfway"), Program.chunk
+    out, chunk = tmp_path_factory.mktemp("halfway"), OnlineProgram.chunk
 
     def interrupted(self, state, healthy, start, stop):
         if stop == 3:
@@ -67,7 +67,7 @@ def halfway(tmp_path_factory):
         return chunk(self, state, healthy, start, stop)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Program, "chunk", interrupted)
+        patch.setattr(OnlineProgram, "chunk", interrupted)
         assert main(["train", *SMALL, f"out={out}"]) == 130
     return out
 
@@ -94,7 +94,7 @@ def test_two_hosts_share_seeds_and_then_each_seed(single, halfway, tmp_path):
 @pytest.mark.parametrize("algo", ["vdn", "ippo"])
 def test_devices_per_seed_really_divides_the_work(algo):
     settings = {"name": algo, "hidden_size": 8, "num_envs": 24}
-    program = Program(
+    program = OnlineProgram(
         make_job({"algo": settings, "env": {"name": "mpe/spread"}, "devices_per_seed": 2})
     )
     program.compile("chunk")
@@ -151,7 +151,7 @@ def test_a_full_disk_stops_the_run_and_keeps_its_checkpoint(single, halfway, tmp
 
 
 def test_replay_is_updated_in_place():
-    program = Program(
+    program = OnlineProgram(
         make_job({"algo": {"name": "vdn", "hidden_size": 8}, "env": {"name": "mpe/spread"}})
     )
     program.compile("chunk")

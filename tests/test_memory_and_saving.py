@@ -14,8 +14,8 @@ from support import TINY, job_for
 
 import jmarl
 from jmarl import UsageError, machine
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints, devices, saving
-from jmarl.runs.program import Program
 
 GIB = 2**30
 
@@ -53,7 +53,7 @@ def test_cgroups_limit_the_hosts_memory(groups, files, expected, tmp_path, monke
 
 def test_the_compiled_program_decides_what_fits(monkeypatch):
     """The state and the observations are small here, and a batch's activations are not."""
-    program = Program(
+    program = OnlineProgram(
         job_for(
             "vdn",
             "mpe/spread",

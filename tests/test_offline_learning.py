@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from support import for_torso
 
 import jmarl
-from jmarl.runs.api import open_run
+from jmarl.runs.opening import open_run
 
 SMALL = {"hidden_size": 32, "layers": 1, "lr": 5e-3, "batch_size": 64}
 

@@ -12,10 +12,10 @@ from support import OFFLINE, random_steps, same_bits, shared_data
 
 import jmarl
 from jmarl.cli import main
-from jmarl.runs.api import program_for
+from jmarl.offline.program import OfflineProgram
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted
-from jmarl.runs.offline_program import OfflineProgram
+from jmarl.runs.program import program_for
 from jmarl.runs.resolve import make_job
 
 SMALL = {"hidden_size": 8, "layers": 1, "batch_size": 4}
@@ -79,20 +79,20 @@ def test_several_tasks_share_weights_that_also_play_an_unseen_one(algo, data, tm
 def test_seeds_and_cpu_devices_share_one_copy_of_the_data(data):
     job = make_job({"algo": {"name": "bc"}, "dataset": data / "two.h5", "seeds": 4})
     program = program_for(job)
-    (stock,) = program.feed.training(0)
-    assert stock.lanes.obs.shape == (40, 5, 2, job.spec.obs_size) and program.mesh.size == 2
-    assert len({s.data.unsafe_buffer_pointer() for s in stock.lanes.obs.addressable_shards}) == 1
+    (data,) = program.loader.training(0)
+    assert data.sequences.obs.shape == (40, 5, 2, job.spec.obs_size) and program.mesh.size == 2
+    assert len({s.data.unsafe_buffer_pointer() for s in data.sequences.obs.addressable_shards}) == 1
 
 
-def test_streaming_shows_every_lane_within_the_room(data):
+def test_streaming_shows_every_sequence_within_the_room(data):
     algo = {"name": "bc", "device_gib": 6000 / 2**30, "batch_size": 4}
-    feed = program_for(make_job({"algo": algo, "dataset": data / "two.h5"})).feed
-    spans, seen = list(feed.spans(0, 30, 30)), set()
+    loader = program_for(make_job({"algo": algo, "dataset": data / "two.h5"})).loader
+    spans, seen = list(loader.spans(0, 30, 30)), set()
     assert [end for _, end, _ in spans[:-1]] == [begin for begin, _, _ in spans[1:]]
     for *_, visit in spans:
-        (stock,) = feed.training(visit)
-        assert sum(x.nbytes for x in jax.tree.leaves(stock)) < 7000
-        seen |= {lane.tobytes() for lane in np.asarray(stock.lanes.obs)}
+        (data,) = loader.training(visit)
+        assert sum(x.nbytes for x in jax.tree.leaves(data)) < 7000
+        seen |= {sequence.tobytes() for sequence in np.asarray(data.sequences.obs)}
     assert len(seen) == 40
 
 

@@ -14,9 +14,9 @@ from support import TINY, Tagged, same_bits
 
 import jmarl
 from jmarl.errors import UsageError
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.program import Program
 from jmarl.runs.scores import episode_figures
 
 SETTINGS = TINY | {"warmup_steps": 0, "replay_steps": 1000, "batch_size": 4, "updates": 2}
@@ -60,7 +60,7 @@ def test_a_seed_learns_the_same_alone_as_among_others(run, tmp_path):
 
 
 def test_a_diverged_seed_is_named_frozen_and_harms_no_other(run, tmp_path, monkeypatch, capfd):
-    chunk, good = Program.chunk, {}
+    chunk, good = OnlineProgram.chunk, {}
 
     def poisoning(self, state, healthy, start, stop):
         if start == 5:
@@ -71,7 +71,7 @@ def test_a_diverged_seed_is_named_frozen_and_harms_no_other(run, tmp_path, monke
             state = state._replace(buffer=state.buffer._replace(storage=storage))
         return chunk(self, state, healthy, start, stop)
 
-    monkeypatch.setattr(Program, "chunk", poisoning)
+    monkeypatch.setattr(OnlineProgram, "chunk", poisoning)
     monkeypatch.setattr("jmarl.runs.training.logger.warning", print)
     result = jmarl.train("vdn", "mpe/spread", seed=100, seeds=4, out=tmp_path, **RUN)
     assert "seed 101" in capfd.readouterr().out and result.summary["diverged"] == {"101": 500}

@@ -8,7 +8,7 @@ import pytest
 from jmarl.baselines import qmix
 from support import ONLINE, job_for, write_blank_data
 
-from jmarl import overrides
+from jmarl.cli import overrides
 from jmarl.errors import UsageError
 from jmarl.runs.resolve import make_job
 from jmarl.settings import QSettings, from_values

@@ -157,7 +157,7 @@ def test_agents_see_their_previous_action_and_the_teams_reward(space, action, sh
 def test_return_to_go_is_the_target_minus_only_the_rewards_so_far():
     rollout, _, _, params = built("shared")
     s = dataclasses.replace(
-        rollout.s, conditioning="return_to_go", target_return=7.0, rollout_steps=20
+        rollout.cfg, conditioning="return_to_go", target_return=7.0, rollout_steps=20
     )
     rollout = Rollout(with_history(Noise(teams=("red", "blue")), s), rollout.actor, s)
     batch = jax.device_get(jax.jit(lambda: rollout.collect(params, rollout.init(), KEY, 0.0)[1])())

@@ -15,11 +15,11 @@ from jmarl.baselines import ippo
 from support import TINY, Tagged, random_steps
 
 import jmarl
-from jmarl import UsageError, cli
-from jmarl.cli import main
+from jmarl import UsageError
+from jmarl.cli import main, training
 from jmarl.datasets import hdf5
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import hosts
-from jmarl.runs.program import Program
 
 BRIEF = {"settings": TINY, "steps": 64, "evaluations": 0, "eval_episodes": 0, "quiet": True}
 
@@ -65,7 +65,7 @@ def test_a_signal_while_writing_stops_and_leaves_nothing(number, tmp_path, monke
 )
 def test_no_command_replaces_another_s_file(words, file, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Program, "check", lambda self: None)
+    monkeypatch.setattr(OnlineProgram, "check", lambda self: None)
     jmarl.write_dataset("a.h5", **random_steps())
     Path(file).write_text("mine")
     assert main(words.split()) == 2 and file in capsys.readouterr().err
@@ -85,23 +85,24 @@ def test_a_job_s_status_comes_back_through_a_launcher(outcome, tmp_path, monkeyp
             raise outcome
         return outcome
 
-    monkeypatch.setattr(Program, "check", lambda self: None)
-    monkeypatch.setattr(cli, "_run", run)
+    monkeypatch.setattr(OnlineProgram, "check", lambda self: None)
+    monkeypatch.setattr(training, "_run", run)
+    monkeypatch.setattr(training, "_report", lambda status: status)
     words = "train", "-m", "algo=ippo", "env=toy/target", f"out={tmp_path}"
     assert main(words) == (1 if outcome == 1 else 2)
-    with pytest.raises((cli.Failed, UsageError)):  # all that returns from another process
-        cli._run_or_raise({})
+    with pytest.raises((training.Failed, UsageError)):  # all that returns from another process
+        training._run_or_raise({})
 
 
 def test_a_requeued_job_resumes_and_a_baseline_may_load_a_run(tmp_path, monkeypatch):
-    chunk, run = Program.chunk, tmp_path / "run"
+    chunk, run = OnlineProgram.chunk, tmp_path / "run"
 
     def preempted(self, *arguments):
         signal.raise_signal(signal.SIGTERM)
         return chunk(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Program, "chunk", preempted)
+        patch.setattr(OnlineProgram, "chunk", preempted)
         jmarl.train("ippo", "toy/target", out=run, **BRIEF)
     with pytest.raises(UsageError, match="already holds a run"):
         jmarl.train("ippo", "toy/target", out=run, **BRIEF)

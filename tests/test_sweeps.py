@@ -19,9 +19,9 @@ from jmarl import UsageError
 from jmarl.cli import main
 from jmarl.compare.comparison import ALL, Comparison
 from jmarl.compare.statistics import estimate, interquartile_mean
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import devices, sweep
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 
 SETTINGS = {
@@ -57,7 +57,7 @@ def scalars(folder):
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     """Stopped once on the way."""
-    out, chunk = tmp_path_factory.mktemp("sweep"), Program.chunk
+    out, chunk = tmp_path_factory.mktemp("sweep"), OnlineProgram.chunk
 
     def interrupted(self, *arguments):
         signal.raise_signal(signal.SIGINT)
@@ -67,7 +67,7 @@ def swept(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
         pytest.raises(KeyboardInterrupt, match=f"resume {out}`"),
     ):
-        patch.setattr(Program, "chunk", interrupted)
+        patch.setattr(OnlineProgram, "chunk", interrupted)
         jmarl.sweep(
             "vdn", "mpe/spread", GRID, settings=SETTINGS, out=out, loggers="tensorboard", **RUN
         )
@@ -104,7 +104,7 @@ def test_points_are_grouped_by_what_is_static_and_split_to_fit(monkeypatch):
         "vdn", lr=[0.1, 0.1, 0.2, 0.2, 0.3], hidden_size=[8, 16, 8, 8, 8], updates=[1, 1, 1, 2, 1]
     )
     assert sweep._batches(mixed) == [[0, 2, 4], [1], [3]]
-    free = 2.5 * devices.size_in_bytes(Program(mixed[0]).shapes) / 0.9
+    free = 2.5 * devices.size_in_bytes(OnlineProgram(mixed[0]).shapes) / 0.9
     monkeypatch.setattr(devices, "device_memory", lambda device: (free, free))
     assert sweep._batches(mixed) == [[0, 2], [4], [1], [3]]
 
@@ -240,15 +240,15 @@ def test_a_fresh_process_loads_one_seed_and_acts(swept):
 
 @pytest.mark.parametrize("torso", ["gru", "starformer"])
 def test_a_policy_plays_as_its_evaluation_does(torso):
-    from jmarl.loops.evaluation import begin, greedy_step
-    from jmarl.runs.policy import Policy
+    from jmarl.loops.evaluation import begin, play_step
+    from jmarl.online.policy import Policy
 
     algo = for_torso({"name": "ippo", "torso": torso, "hidden_size": 8, "layers": 1})
     job = make_job({"algo": algo, "env": {"name": "mpe/spread", "actions": "continuous"}})
     (env, actor, *_), key = job.trainer, jax.random.key(0)
     params, step = (
         jax.jit(actor.network.init)(key),
-        jax.jit(lambda p, x: greedy_step(env, actor, p, x, key)),
+        jax.jit(lambda p, x: play_step(env, actor, p, x, key)),
     )
     params = jax.tree.map(lambda x: x + 0.1 * np.cos(np.arange(x.size)).reshape(x.shape), params)
     policy, own_step = Policy(job, params), jax.jit(job.env.step)

@@ -17,8 +17,13 @@ GRID = 100
 class Comparison:
     """A diverged seed is not dropped: it gets the worst score that its task has seen."""
 
-    def __init__(self, paths: Sequence[str | os.PathLike[str]], metric: str = "return") -> None:
-        self.metric, self.trials = metric, load_trials(paths, metric)
+    def __init__(
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        metric: str = "return",
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        self.metric, self.trials = metric, load_trials(paths, metric, labels)
         self.lower_is_better = metric.endswith(("loss", "error"))
         self.groups: dict[str, dict[str, list[Trial]]] = {}  # by task, then method
         for trial in self.trials:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from jmarl.compare.comparison import ALL, SECONDS, STEPS, Comparison
 from jmarl.errors import UsageError, require
-from jmarl.files import PathLike, replace_text
+from jmarl.host.files import PathLike, replace_text
 from jmarl.settings.schema import checked
 
 Form = Literal["markdown", "csv", "latex"]
@@ -27,8 +27,14 @@ def plot(
     metric: str = "return",
     table: Form = "markdown",
     marl_eval: PathLike | None = None,
+    labels: Sequence[str] | None = None,
 ) -> str:
-    """Draw the runs' learning curves to `out`, and return the table of their final scores."""
+    """Draw the runs' learning curves to `out`, and return the table of their final scores.
+
+    `labels` name the methods, one for each of `runs`.
+    """
+    if labels is not None:
+        labels = [str(x) for x in (labels if isinstance(labels, list | tuple) else [labels])]
     form, figure = checked("table", table, Form), Path(out).expanduser()
     require(
         figure.suffix.lower() in (".png", ".pdf", ".svg"),
@@ -39,7 +45,9 @@ def plot(
         not (export and export.exists()), f"{export} exists already. Choose another `marl_eval`."
     )
     comparison = Comparison(
-        [runs] if isinstance(runs, str | os.PathLike) else runs, checked("metric", metric, str)
+        [runs] if isinstance(runs, str | os.PathLike) else runs,
+        checked("metric", metric, str),
+        labels,
     )
     try:
         draw(comparison, figure)

@@ -29,16 +29,27 @@ class Trial:
     opposed: bool  # teams learned against each other, so no score shows which method is better
 
 
-def load_trials(paths: Sequence[str | os.PathLike[str]], metric: str) -> list[Trial]:
-    """A folder of runs, such as a sweep's, stands for all of them."""
+def load_trials(
+    paths: Sequence[str | os.PathLike[str]], metric: str, labels: Sequence[str] | None = None
+) -> list[Trial]:
+    """A folder of runs, such as a sweep's, stands for all of them, under its label if any."""
     require(paths, "Name the runs: jmarl plot RUN...")
-    found = dict.fromkeys(
-        run.resolve() for path in paths for run in _runs_in(Path(path).expanduser())
+    require(
+        labels is None or len(labels) == len(paths),
+        f"Give one label for each of the {len(paths)} folders, not {len(labels or ())}.",
     )
+    found = {
+        run.resolve(): label
+        for path, label in zip(paths, labels or [""] * len(paths), strict=True)
+        for run in _runs_in(Path(path).expanduser())
+    }
     folders = [RunFolder(path) for path in found]
     configs = [folder.read_config() for folder in folders]
     tasks = _told_apart(_under_first_names(configs), [""] * len(configs))
-    methods = _told_apart(list(map(method_of, configs)), tasks)
+    # Methods that share a label are still told apart, so a label never pools them.
+    named = zip(map(method_of, configs), found.values(), strict=True)
+    records = [Record(label, {"algo": x.name} | x.values) if label else x for x, label in named]
+    methods = _told_apart(records, tasks)
     trials: dict[Any, Trial] = {}
     for folder, config, task, method in zip(folders, configs, tasks, methods, strict=True):
         require(
@@ -119,7 +130,7 @@ def _told_apart(records: list[Record], groups: list[str]) -> list[str]:
     seen: dict[Any, set[str]] = {}
     for (name, values), group in zip(records, groups, strict=True):
         for key in keys[name]:
-            scope = "" if key in ("code", "jmarl") else group
+            scope = "" if key in ("algo", "code", "jmarl") else group
             found = json.dumps(values[key], sort_keys=True, default=str) if key in values else ""
             seen.setdefault((name, key, scope), set()).add(found)
     telling = {(name, key) for (name, key, _), values in seen.items() if len(values) > 1}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jmarl.datasets.episodes import Dataset
-from jmarl.datasets.packing import Lanes, pack
+from jmarl.datasets.packing import Sequences, pack
 from jmarl.envs.history import encode_action, history_signal
 from jmarl.envs.spec import Continuous, EnvSpec
 from jmarl.errors import require
@@ -19,16 +19,16 @@ MOST_HELD_OUT = 2048  # episodes; they stay on the device throughout
 class Batches:
     """`spec` is that of the environment, without any history that the settings add."""
 
-    def __init__(self, dataset: Dataset, spec: EnvSpec, s: OfflineSettings) -> None:
-        self.dataset, self.spec, self.s = dataset, spec, s
+    def __init__(self, dataset: Dataset, spec: EnvSpec, cfg: OfflineSettings) -> None:
+        self.dataset, self.spec, self.cfg = dataset, spec, cfg
         order = np.random.default_rng(0).permutation(len(dataset.lengths))
-        kept = min(int(np.ceil((s.held_out or 0) * len(order))), MOST_HELD_OUT)
+        kept = min(int(np.ceil((cfg.held_out or 0) * len(order))), MOST_HELD_OUT)
         longest = int(dataset.lengths.max())
-        longest = min(longest, s.sequence_length or longest)
+        longest = min(longest, cfg.sequence_length or longest)
         self.training = pack(dataset, order[kept:], longest)
         self.held_out = pack(dataset, order[:kept], longest)
         require(
-            self.held_out.pieces or not s.held_out,
+            self.held_out.pieces or not cfg.held_out,
             "The held-out episodes have no step to score. Raise algo.held_out, or set it to 0.",
         )
         require(
@@ -37,21 +37,21 @@ class Batches:
         )
 
     @property
-    def lanes_per_batch(self) -> int:
-        """So many lanes hold `batch_size` pieces, on average."""
-        return max(1, round(self.s.batch_size * len(self.training.rows) / self.training.pieces))
+    def sequences_per_batch(self) -> int:
+        """So many sequences hold `batch_size` pieces, on average."""
+        return max(1, round(self.cfg.batch_size * len(self.training.rows) / self.training.pieces))
 
     @property
-    def lane_bytes(self) -> int:
+    def sequence_bytes(self) -> int:
         one = self.gather(self.training, slice(1))
         return sum(x.nbytes for x in one if x is not None)
 
-    def gather(self, lanes: Lanes, which: Any) -> Batch:
-        """A Batch of NumPy arrays that are all [lane, row, ...], with no memory."""
-        index, first, valid = lanes.rows[which], lanes.first[which], lanes.valid[which]
+    def gather(self, sequences: Sequences, which: Any) -> Batch:
+        """A Batch of NumPy arrays that are all [sequence, row, ...], with no memory."""
+        index, first, valid = sequences.rows[which], sequences.first[which], sequences.valid[which]
         rows, spec = self.dataset.rows.take(index), self.spec
         obs, state = rows.obs, rows.state if spec.state_size else None
-        if self.s.needs_history:
+        if self.cfg.needs_history:
             state = obs.reshape(*index.shape, -1) if state is None else state
             obs = np.concatenate([obs, self._history(index)], -1)
         action = rows.action
@@ -75,24 +75,24 @@ class Batches:
 
     @cached_property
     def _reward(self) -> np.ndarray:
-        """[row, learner], unscaled."""
+        """[row, column], unscaled."""
         return self.spec.learners_reward(self.dataset.rows.reward)
 
     @cached_property
     def _reward_scale(self) -> float:
         """Scaled but not centred: a shift would change what it is worth to end an episode."""
         played = np.delete(self._reward, self.dataset.finals, 0)
-        return self.s.reward_scale or 1 / (float(played.std(dtype=float)) or 1)
+        return self.cfg.reward_scale or 1 / (float(played.std(dtype=float)) or 1)
 
     @cached_property
     def _signal(self) -> np.ndarray:
-        """[row, learner]: the previous reward, the return still to come, or nothing."""
+        """[row, column]: the previous reward, the return still to come, or nothing."""
         dataset, reward = self.dataset, self._reward
-        if history_signal(self.s) == "return_to_go":
+        if history_signal(self.cfg) == "return_to_go":
             before = np.cumsum(reward, 0, dtype=float) - reward
             return np.repeat(before[dataset.finals], dataset.lengths + 1, 0) - before
         # A final row has no reward, so an episode's first row reads 0.
-        return np.roll(reward, 1, 0) * (history_signal(self.s) == "reward")
+        return np.roll(reward, 1, 0) * (history_signal(self.cfg) == "reward")
 
     def _history(self, index: np.ndarray) -> np.ndarray:
         """What `envs.history.History` adds to the observations of the rows `index`."""

@@ -15,7 +15,7 @@ from jmarl.datasets.episodes import Dataset, Info, Stored, spool
 from jmarl.datasets.meaning import Actions, Rewards, with_actions, with_rewards
 from jmarl.datasets.steps import episode_ends, rows_from_steps
 from jmarl.errors import UsageError, require
-from jmarl.files import PathLike
+from jmarl.host.files import PathLike
 from jmarl.settings.schema import checked
 
 DEEPEST = 4  # folders that are followed down to their only dataset

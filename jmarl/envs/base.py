@@ -28,6 +28,8 @@ class Outcome(NamedTuple):
     terminated: Array  # bool []; the game is over, so nothing is bootstrapped
     truncated: Array  # bool []; time ran out in a game that is not over
     won: Array  # bool []; true only on the step that ends a won episode
+    info: dict[str, Array] | None = None  # numbers [], each summed over an episode and reported
+    shaping: Array | None = None  # float32 [agent]; a reward for learning only, which fades
 
 
 class Env(ABC):

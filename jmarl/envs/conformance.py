@@ -80,6 +80,15 @@ def check_shapes(env: Env, num_envs: int | None = None) -> State:
     return state
 
 
+def info_names(env: Env) -> tuple[str, ...]:
+    """The keys of `Outcome.info`."""
+
+    def info(key: Array, actions: Array) -> Any:
+        return env.advance_batch(key, env.initial_batch(key, 1), actions)[1].info
+
+    return tuple(jax.eval_shape(info, jax.random.key(0), _action_type(env.spec, (1,))) or ())
+
+
 def random_actions(space: ActionSpace, legal: Any, rng: np.random.Generator) -> np.ndarray:
     """Uniform over the actions that `legal` [..., agent, width] allows."""
     draws = rng.random(legal.shape)
@@ -155,7 +164,19 @@ def _check_fields(method: str, value: Any, kind: type, spec: EnvSpec, lead: Shap
         "state": "None" if spec.state_size is None else array("float32", spec.state_size),
         "reward": array("float32", spec.num_agents),
     }
-    for field, actual in value._asdict().items():
+    fields = value._asdict()
+    info = fields.pop("info", None) or {}
+    require(
+        isinstance(info, dict) and all(isinstance(name, str) for name in info),
+        f"Outcome.info from {method} must be a dict of numbers by name.",
+    )
+    for name, x in info.items():
+        require(
+            getattr(x, "shape", None) == lead,
+            f"Outcome.info[{name!r}] from {method} must be one number, not {_describe(x)}.",
+        )
+    expected["shaping"] = "None" if fields.get("shaping") is None else expected["reward"]
+    for field, actual in fields.items():
         wanted = expected.get(field, array("bool"))
         require(
             _describe(actual) == wanted,
@@ -213,7 +234,8 @@ def _check_observation(spec: EnvSpec, seen: Observation) -> None:
 
 
 def _check_outcome(spec: EnvSpec, outcome: Outcome, count: int) -> None:
-    reward, terminated, truncated, won = outcome
+    reward, terminated, truncated, won, _, shaping = outcome
+    require(shaping is None or _finite(shaping), "Outcome.shaping must be finite.")
     ended = terminated | truncated
     require(_finite(reward), "Outcome.reward must be finite.")
     require(

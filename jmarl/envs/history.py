@@ -24,9 +24,9 @@ class HistoryState(NamedTuple):
     added: Array  # float32 [agent, action width + 2]
 
 
-def history_signal(s: NetworkSettings) -> str:
+def history_signal(cfg: NetworkSettings) -> str:
     """What the last added feature holds: "reward", "return_to_go" or "none"."""
-    return s.conditioning if s.torso == "starformer" else "none"
+    return cfg.conditioning if cfg.needs.history else "none"
 
 
 def history_spec(spec: EnvSpec) -> HistorySpec:
@@ -50,16 +50,16 @@ def encode_action(space: ActionSpace, action: Any) -> Array:
     return jax.nn.one_hot(choices + np.cumsum((0, *space.components[:-1])), space.width).sum(-2)
 
 
-def with_history(env: Env, s: NetworkSettings, always: bool = False) -> Env:
-    """`env` as the torso of `s` needs to see it: unchanged, unless that is StARformer."""
+def with_history(env: Env, cfg: NetworkSettings, always: bool = False) -> Env:
+    """`env` as the agents need to see it: unchanged, unless `cfg` asks for their history."""
     require(
-        (history_signal(s) == "return_to_go") == (s.target_return is not None),
+        (history_signal(cfg) == "return_to_go") == (cfg.target_return is not None),
         "algo.target_return goes with algo.torso=starformer algo.conditioning=return_to_go: "
         "give all three, or leave out the target and the conditioning.",
     )
-    if s.torso != "starformer" and not always:
+    if not (always or getattr(cfg, "needs_history", cfg.needs.history)):
         return env
-    return History(env, s.target_return, rewards=history_signal(s) != "none")
+    return History(env, cfg.target_return, rewards=history_signal(cfg) != "none")
 
 
 class History(Env):
@@ -113,11 +113,17 @@ class History(Env):
         return added if self.target_return is None else added.at[:, -1].set(self.target_return)
 
     def after(self, added: Array, action: Array, reward: Array) -> Array:
+        return self.rewarded(self.acted(added, action), reward)
+
+    def acted(self, added: Array, action: Array) -> Array:
+        encoded = encode_action(self.spec.actions, action)
+        return jnp.column_stack([encoded, jnp.zeros(len(added)), added[:, -1]])
+
+    def rewarded(self, added: Array, reward: Array) -> Array:
         if self.spec.cooperative:
             reward = jnp.broadcast_to(self.spec.team_reward(reward), reward.shape)
         signal = reward if self.target_return is None else added[:, -1] - reward
-        encoded = encode_action(self.spec.actions, action)
-        return jnp.column_stack([encoded, jnp.zeros_like(signal), signal * self.rewards])
+        return jnp.column_stack([added[:, :-1], signal * self.rewards])
 
 
 def _extended(seen: Observation, added: Array) -> Observation:

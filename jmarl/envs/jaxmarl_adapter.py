@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jmarl.envs.base import Env, Observation, Outcome
-from jmarl.envs.jaxmarl_families import FAMILIES, family_name
+from jmarl.envs.jaxmarl_drawing import drawing_for
+from jmarl.envs.jaxmarl_families import FAMILIES, Family, family_name
 from jmarl.envs.jaxmarl_options import JAXMARL_VERSION, build, reporting_failure
 from jmarl.envs.spec import Continuous, Discrete, EnvSpec, particle_family, size_mask
 
@@ -29,8 +30,20 @@ class JaxMarlEnv(Env):
     """The environment that JaxMARL registers as `name`, itself available as `inner`."""
 
     def __init__(self, name: str, /, **options: Any) -> None:
-        self.inner = build(name, options)
-        self.family = family = FAMILIES[family_name(name)]
+        inner = build(name, options)
+        self._adapt(inner, FAMILIES[family_name(name)], name, options, _tuned_as(name))
+
+    def _adapt(
+        self,
+        inner: Any,
+        family: Family,
+        name: str,
+        options: Mapping[str, Any],
+        tuned_as: str | None,
+    ) -> None:
+        self.inner, self.family = inner, family
+        if draw := drawing_for(inner):
+            self.draw = lambda axes, state: draw(inner, axes, state.inner)
         self.space = _action_space([self.inner.action_space(a) for a in self.inner.agents])
         with reporting_failure(name, options):
             key = jax.eval_shape(jax.random.key, 0)
@@ -42,10 +55,10 @@ class JaxMarlEnv(Env):
                 obs_size=state.obs.shape[1],
                 actions=self.space,
                 state_size=None if state.world_state is None else state.world_state.size,
-                fixed_length=family.terminated is None,
+                fixed_length=not (family.terminated or family.limit),
                 has_wins=family.won is not None,
                 grid_shape=_grid_shape(views),
-                family=_tuned_as(name),
+                family=tuned_as,
                 version=f"jaxmarl-{JAXMARL_VERSION}",
                 **family.facts(self.inner, options),
             )
@@ -64,7 +77,7 @@ class JaxMarlEnv(Env):
     ) -> tuple[AdapterState, Outcome]:
         env, family = self.inner, self.family
         with contextlib.redirect_stdout(io.StringIO()):  # discrete JaxNav prints as it is traced
-            obs, inner, reward, _, _ = env.step_env(key, state.inner, self._joint_action(action))
+            obs, inner, reward, done, _ = env.step_env(key, state.inner, self._joint_action(action))
         after = self._state(inner, obs, state.step + 1)
         terminated = won = jnp.bool(False)
         if family.terminated:
@@ -72,7 +85,11 @@ class JaxMarlEnv(Env):
         if family.won:
             won = family.won(env, inner)
         rewards = jnp.stack([jnp.asarray(reward[agent], jnp.float32) for agent in env.agents])
-        truncated = (after.step >= self.spec.max_steps) & ~terminated
+        over = after.step >= self.spec.max_steps
+        if family.limit:
+            terminated |= done["__all__"] & (after.step < family.limit)
+            over |= done["__all__"]
+        truncated = over & ~terminated
         return after, Outcome(rewards, terminated, truncated, won)
 
     def observe(self, state: AdapterState) -> Observation:

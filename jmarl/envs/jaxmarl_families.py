@@ -26,6 +26,7 @@ class Family:
     legal: Callable[[Any, Any], Mapping[str, Array]] | None = None  # env, state
     by_agent: Callable[[Any], Any] = lambda obs: obs  # makes observations indexable by agent
     joint_action: Callable[[dict[Any, Array]], Any] = lambda actions: actions
+    limit: int | None = None  # if given, `done["__all__"]` before so many steps is a termination
 
 
 def _mpe_facts(env: Any, options: Mapping[str, Any]) -> Facts:

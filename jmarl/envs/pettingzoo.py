@@ -17,7 +17,7 @@ from jmarl.envs.pettingzoo_host import Pool
 from jmarl.envs.pettingzoo_spaces import Translation
 from jmarl.envs.spec import Continuous, EnvSpec, MultiDiscrete, particle_family
 from jmarl.errors import naming, require
-from jmarl.user_code import import_module
+from jmarl.host.user_code import import_module
 
 OWN_OPTIONS = {
     "max_steps": int | None,

@@ -12,7 +12,7 @@ from jmarl.envs.conformance import check_shapes
 from jmarl.envs.options import with_defaults
 from jmarl.envs.smax.maps import scenario_named
 from jmarl.errors import naming, require, unknown
-from jmarl.imports import defined_in, is_file
+from jmarl.host.imports import defined_in, is_file
 
 JAXMARL_PREFIX, PETTINGZOO_PREFIX = "jaxmarl/", "pettingzoo/"
 
@@ -68,18 +68,39 @@ def is_env_name(name: str) -> bool:
     return not is_file(name) and (name.startswith(JAXMARL_PREFIX) or _native(name) is not None)
 
 
+def as_env(thing: Any) -> Env:
+    """An `Env` whose shapes have been checked, from one or from JaxMARL's kind of object."""
+    if _is_jaxmarls(thing):
+        from jmarl.envs.jaxmarl_objects import JaxMarlObject
+
+        thing = JaxMarlObject(thing)
+    require(
+        isinstance(thing, Env),
+        f"env must be a name, an Env or a JaxMARL environment, not {thing!r:.60}. "
+        "A text task is for language models, such as those of algo=magrpo.",
+    )
+    check_shapes(thing)
+    return thing
+
+
+def _is_jaxmarls(thing: Any) -> bool:
+    return any(cls.__module__.startswith("jaxmarl.") for cls in type(thing).__mro__)
+
+
 def _from_file(name: str, options: dict[str, Any]) -> Env:
     """The file's `env`: an Env, or a class or function that makes one from the options."""
     found: Any = defined_in(name, "env", object)
-    if isinstance(found, Env):
+    if isinstance(found, Env) or _is_jaxmarls(found):
         require(not options, f"{name} takes no options: its `env` is an object, not a function.")
     elif callable(found):
         options = with_defaults(name, found, options)
         with naming(f"The `env` of {name}"):
             found = found(**options)
-    require(isinstance(found, Env), f"{name} must define `env`: a jmarl Env, or a maker of one.")
-    check_shapes(found)
-    return found
+    require(
+        isinstance(found, Env) or _is_jaxmarls(found),
+        f"{name} must define `env`: a jmarl Env, a JaxMARL environment, or a maker of one.",
+    )
+    return as_env(found)
 
 
 def _native(name: str) -> Callable[..., Env] | None:
@@ -99,4 +120,7 @@ def _native_envs() -> dict[str, Callable[..., Env]]:
         "toy/two_step": toy.TwoStep,
         "toy/memory": toy.Memory,
         "toy/target": toy.Target,
+        "toy/matrix": toy.Matrix,
+        "toy/relay": toy.Relay,
+        "toy/lock": toy.Lock,
     }

@@ -1,7 +1,8 @@
 """What an environment declares about itself: agents, sizes and actions."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -123,5 +124,24 @@ class EnvSpec:
         return reward[..., 0] if self.shared_reward else reward.sum(-1)
 
     def learners_reward(self, reward: Any) -> Any:
-        """[..., agent] -> [..., learner]: the team's reward, or each opponent's own."""
+        """[..., agent] -> [..., column]: the team's reward, or each opponent's own."""
         return self.team_reward(reward)[..., None] if self.cooperative else reward
+
+    def learners_shaping(self, shaping: Array) -> Array:
+        """As `learners_reward`. Beside a shared reward it may differ by agent, so is averaged."""
+        shared = shaping.mean(-1, keepdims=True) if self.shared_reward else shaping
+        return self.learners_reward(shared)
+
+    def of_agents(self, members: Sequence[int]) -> "EnvSpec":
+        """The same game as some of the agents see it. Sizes and the global state stay."""
+        actions = self.actions
+        if not isinstance(actions, MultiDiscrete):  # padded as before; `legal` tells each one's own
+            actions = replace(actions, sizes=(actions.width,) * len(members))
+        return replace(
+            self,
+            agents=tuple(self.agents[i] for i in members),
+            actions=actions,
+            state_size=self.global_state_size,
+            teams=self.teams and tuple(self.teams[i] for i in members),
+            entities=None,
+        )

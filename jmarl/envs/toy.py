@@ -1,9 +1,10 @@
 """Tiny games with known answers, for checking that an algorithm learns the right thing."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jmarl.envs.base import Env, Observation, Outcome
@@ -124,6 +125,68 @@ class Target(Env):
             return action
         sizes = enumerate(self.spec.actions.components)
         return jnp.concatenate([jax.nn.one_hot(action[:, i], size) for i, size in sizes], axis=1)
+
+
+class Matrix(Env):
+    """One move, paid [[8, −12, −12], [−12, 0, 0], [−12, 0, 0]] (Son et al., 2019).
+
+    No monotonic mix fits these payoffs, so VDN and QMIX settle for 0.
+    """
+
+    def __init__(self) -> None:
+        self.spec = _spec(obs_size=1, actions=Discrete((3, 3)), max_steps=1)
+
+    def initial(self, key: Array) -> Array:
+        return jnp.int32(0)
+
+    def advance(self, key: Array, state: Array, action: Array) -> tuple[Array, Outcome]:
+        payoffs = jnp.float32([[8, -12, -12], [-12, 0, 0], [-12, 0, 0]])
+        return state, _outcome(payoffs[action[0], action[1]], jnp.bool(True))
+
+    def observe(self, state: Array) -> Observation:
+        return _observation(jnp.ones((2, 1)), jnp.ones((2, 3), bool))
+
+
+class Relay(Env):
+    """Each agent sees one of four cues, and must name the other's. 0.25 alone, and 1 by talking."""
+
+    def __init__(self) -> None:
+        self.spec = _spec(obs_size=4, actions=Discrete((4, 4)), max_steps=1)
+
+    def initial(self, key: Array) -> Array:
+        return jax.random.randint(key, (2,), 0, 4)
+
+    def advance(self, key: Array, state: Array, action: Array) -> tuple[Array, Outcome]:
+        return state, _outcome(jnp.mean(action == state[::-1]), jnp.bool(True))
+
+    def observe(self, state: Array) -> Observation:
+        return _observation(jax.nn.one_hot(state, 4), jnp.ones((2, 4), bool))
+
+
+class Lock(Env):
+    """A lock opens, for a return of 1, after `length` right moves in a row by both agents.
+
+    After a wrong one it is jammed, and nothing is seen. So random play opens it once in 4^length
+    episodes. `info` has "depth", the number of right moves.
+    """
+
+    def __init__(self, length: int = 12) -> None:
+        require(1 <= length <= 1000, f"length must be from 1 to 1000, not {length}.")
+        self.spec = _spec(obs_size=length + 1, actions=Discrete((2, 2)), max_steps=length)
+        self.code = np.random.RandomState(0).randint(0, 2, (length, 2))
+
+    def initial(self, key: Array) -> tuple[Array, Array]:
+        return jnp.int32(0), jnp.bool(True)
+
+    def advance(self, key: Array, state: Any, action: Array) -> tuple[Any, Outcome]:
+        right = state[1] & (action == jnp.asarray(self.code)[state[0]]).all()
+        last = state[0] + 1 >= self.spec.max_steps
+        outcome = _outcome(jnp.float32(right & last), last)
+        return (state[0] + 1, right), outcome._replace(info={"depth": jnp.float32(right)})
+
+    def observe(self, state: Any) -> Observation:
+        place = jax.nn.one_hot(state[0], self.spec.obs_size) * state[1]
+        return _observation(_for_both(place), jnp.ones((2, 2), bool))
 
 
 def _spec(obs_size: int, actions: ActionSpace, max_steps: int) -> EnvSpec:

@@ -6,6 +6,7 @@ to tf32 on a GPU and to bfloat16 on a TPU.
 """
 
 import re
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.host.machine import cpu_features
 from jmarl.kernels import backend
 from jmarl.kernels.backend import stored_on_cpu
 from jmarl.kernels.bits import from_bits, to_bits
-from jmarl.machine import cpu_features
 
 EXACT = jax.lax.Precision.HIGHEST
 CHEAP_TRANSPOSE = 2**14  # elements
@@ -36,6 +37,11 @@ def resolved(precision: str) -> str:
     if backend.on_cpu() or not has_quick_bfloat16():  # tf32 came with it
         return "float32"
     return "tf32" if backend.platform() == "gpu" else "bfloat16"
+
+
+def default_products(precision: str) -> AbstractContextManager[Any]:
+    """Inside, a user's own products and an environment's are exact too if `precision` is."""
+    return jax.default_matmul_precision("highest" if precision == "float32" else None)
 
 
 def has_quick_bfloat16() -> bool:

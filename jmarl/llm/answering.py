@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jmarl.llm.placement import COMPILER_OPTIONS
 from jmarl.settings.language import LanguageSettings
 from jmarl.updates.tokens import Sampling
 
-T = TypeVar("T")
 Answers = list[list[Sample]]  # [prompt][sample]
 MOST_IN_ROW = 8  # completions; each attends over the slots of all
 PROMPT_TOKENS = 256  # longer prompts make smaller batches
@@ -26,8 +25,8 @@ _generate = jax.jit(generate, static_argnums=0, compiler_options=COMPILER_OPTION
 _side_by_side = jax.jit(lambda adapters: jax.tree.map(lambda *x: jnp.hstack(x), *adapters))
 
 
-def sampling_of(s: LanguageSettings) -> Sampling:
-    return Sampling(s.temperature, None if s.top_p == 1 else s.top_p, s.top_k)
+def sampling_of(cfg: LanguageSettings) -> Sampling:
+    return Sampling(cfg.temperature, None if cfg.top_p == 1 else cfg.top_p, cfg.top_k)
 
 
 def answer(
@@ -41,8 +40,11 @@ def answer(
 
     Noise is drawn for each completion beforehand, so batches and devices do not change it.
     """
-    s = networks[0].s
-    limit, sampling = max_new_tokens or s.max_new_tokens, sampling_of(s) if rng else Sampling(0.0)
+    cfg = networks[0].cfg
+    limit, sampling = (
+        max_new_tokens or cfg.max_new_tokens,
+        sampling_of(cfg) if rng else Sampling(0.0),
+    )
     tokens = [net.prompts(own, limit) for net, own in zip(networks, prompts, strict=True)]
     shape = len(networks), len(prompts[0]), count, limit, 2
     noise = rng.random(shape, np.float32) if rng else np.broadcast_to(np.float32(0), shape)
@@ -59,7 +61,7 @@ def answer(
     return [each[index] for index in range(len(networks)) for each in found if index in each]
 
 
-def on_own_devices(
+def on_own_devices[T](
     work: Callable[[Any], T], arguments: Sequence[Any], networks: Sequence[Network]
 ) -> list[T]:
     """`work` on each argument: all at once if no two of their `networks` share a device."""
@@ -81,7 +83,7 @@ def _answer_together(
     group = -(-count // -(-count // MOST_IN_ROW))
     lengths = np.max([[len(prompt) for prompt in own] for own in prompts], 0)
     rows = [(i, at) for i in np.argsort(-lengths, stable=True) for at in range(0, count, group)]
-    most = first.s.batch_limit // len(networks)
+    most = first.cfg.batch_limit // len(networks)
     stops = np.array(first.tokenizer.stops, np.int32)
 
     answers: list[Answers] = [[[] for _ in own] for own in prompts]

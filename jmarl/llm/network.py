@@ -11,12 +11,12 @@ import numpy as np
 
 from jmarl.errors import require
 from jmarl.kernels.backend import on_cpu
+from jmarl.llm.model_cache import Base, ModelCache
 from jmarl.llm.models.lora import new_adapter
 from jmarl.llm.models.tokenizer import Tokens
 from jmarl.llm.packing import Sample, by_prompt, pack
 from jmarl.llm.placement import COMPILER_OPTIONS
 from jmarl.llm.roles import Role
-from jmarl.llm.shelf import Base, Shelf
 from jmarl.llm.step import Step
 from jmarl.updates import text
 from jmarl.updates.learner import Learner
@@ -43,11 +43,11 @@ class Diverged(Exception):
 
 
 class Network:
-    def __init__(self, name: str, role: Role, shelf: Shelf, rng: np.random.Generator) -> None:
-        self.name, self.role, self.shelf, self.s = name, role, shelf, shelf.s
-        self.model = shelf.model(role)
+    def __init__(self, name: str, role: Role, models: ModelCache, rng: np.random.Generator) -> None:
+        self.name, self.role, self.models, self.cfg = name, role, models, models.cfg
+        self.model = models.model(role)
         self.tokenizer, self.placement = self.model.tokenizer, role.placement
-        self.base: Base | None = None if role.parked else shelf.base(role)
+        self.base: Base | None = None if role.parked else models.base(role)
         self.reset(rng)
 
     def reset(self, rng: np.random.Generator) -> None:
@@ -57,7 +57,7 @@ class Network:
         if self.role.owns == "weights":
             params["params"] = self.model.read()
         if self.role.owns == "adapter":
-            params["lora"] = new_adapter(module.config, self.s.lora_rank, rng)
+            params["lora"] = new_adapter(module.config, self.cfg.lora_rank, rng)
         if self.role.outputs:
             shape = 2, self.model.width + 1, self.role.outputs
             params["value"] = {"head": np.zeros(shape, np.float32)}
@@ -71,7 +71,7 @@ class Network:
         self.hold(Learner(jax.tree.map(np.array, other.learner.params), None))
 
     def wake(self) -> None:
-        self.base = self.base or self.shelf.base(self.role)
+        self.base = self.base or self.models.base(self.role)
         self.hold(self.learner)
 
     def park(self) -> None:
@@ -138,12 +138,12 @@ class Network:
 
         For a policy gradient, give the advantages' `sign`: after one update the samples are stale.
         """
-        if sign is not None and self.s.minibatches > 1:
+        if sign is not None and self.cfg.minibatches > 1:
             loss = text.with_ratio(loss)
             data |= {"sampled": [sample.log_prob for sample in samples], "sign": sign}
         groups, weight = list(by_prompt(samples).values()), np.broadcast_to(weight, len(samples))
         order = [i for g in step.rng(self.name).permutation(len(groups)) for i in groups[g]]
-        for part in np.array_split(order, min(self.s.minibatches, len(samples))):
+        for part in np.array_split(order, min(self.cfg.minibatches, len(samples))):
             own = {name: _taken(values, part) for name, values in data.items()}
             self.update(
                 step, _taken(samples, part), loss, sampling, weight[part] / len(part), **own
@@ -169,20 +169,22 @@ class Network:
         assert self.base and self.role.lr
         module, (params, opt_state, *_) = self.model.module, self.learner
         total = self.placement.put((np.float32(0), _zeros(params)))
-        for rows, members in pack(_taken(samples, counted), self.s.pass_tokens):
+        for rows, members in pack(_taken(samples, counted), self.cfg.pass_tokens):
             own = partial(_filled, members=counted[members], size=len(rows.owner))
             batch = own(weight), {name: own(values) for name, values in data.items()}
-            total = _add_gradient(
+            total, metrics = _add_gradient(
                 module, loss, total, params, self.base.variables, rows, sampling, *batch
             )
+            for name, values in metrics.items():
+                step.tally.add(f"{self.name}/{name}", np.asarray(values)[: len(members)])
             if on_cpu():  # where queued passes would each hold their memory
                 jax.block_until_ready(total)
         learner = Learner(
             params, opt_state or self.placement.put(_new_moments(params, self.moment_precision))
         )
-        lr = self.role.lr * step.lr_scale * (1 - self.s.lr_decay * step.progress)
+        lr = self.role.lr * step.lr_scale * (1 - self.cfg.lr_decay * step.progress)
         learner, norm = _apply_gradient(
-            learner, total[1], lr, self.s.weight_decay, self.s.max_grad_norm
+            learner, total[1], lr, self.cfg.weight_decay, self.cfg.max_grad_norm
         )
         self.hold(learner)
         if not np.isfinite(norm):
@@ -192,13 +194,13 @@ class Network:
     @property
     def moment_precision(self) -> str:
         """For a whole model, Adam's moments are most of the memory."""
-        return self.s.chosen_precision if self.role.owns == "weights" else "float32"
+        return self.cfg.chosen_precision if self.role.owns == "weights" else "float32"
 
     def _readings(
         self, samples: Sequence[Sample], part: text.Loss, sampling: Sampling
     ) -> Iterator[tuple[list[int], Any]]:
         read: Callable[..., Any] = partial(_read, self.model.module, part, self.variables)
-        for rows, members in pack(samples, self.s.pass_tokens):
+        for rows, members in pack(samples, self.cfg.pass_tokens):
             yield members, jax.device_get(read(rows, sampling))
 
 

@@ -1,34 +1,49 @@
-"""A frozen model that answers prompts, whether it is local or behind an endpoint."""
+"""A frozen model that answers prompts greedily, whether it is local or behind an endpoint."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jmarl.llm.answering import answer
+from jmarl.llm.model_cache import ModelCache
 from jmarl.llm.network import Network
 from jmarl.llm.placement import Placement
 from jmarl.llm.roles import Role
-from jmarl.llm.shelf import Shelf
 from jmarl.llm.step import stream
+from jmarl.llm.thinking import without_thinking
 from jmarl.settings.language import LanguageSettings
 
-Responder = Callable[[Sequence[str]], list[str]]
+
+class Responder:
+    """With a `url`, `model` is served there and `options` are its `Endpoint`'s."""
+
+    def __init__(self, model: Any, url: str | None, **options: Any) -> None:
+        self.endpoint = None
+        if url:
+            from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
+
+            self.endpoint = Endpoint(model, url, **options)
+
+    def respond(
+        self, local: Callable[[], Network], prompts: Sequence[str], room: int | None = None
+    ) -> list[str]:
+        """`local` gives the network, if there is no endpoint. A repeated prompt is asked once."""
+        distinct = list(dict.fromkeys(prompts))
+        if self.endpoint:
+            room = room or self.endpoint.max_new_tokens
+            answers = dataclasses.replace(self.endpoint, max_new_tokens=room)(distinct)
+        else:
+            found = answer([local()], [distinct], 1, None, room)[0] if distinct else []
+            answers = [without_thinking(own[0].text) for own in found]
+        by_prompt = dict(zip(distinct, answers, strict=True))
+        return [by_prompt[prompt] for prompt in prompts]
 
 
-def responder(model: str, url: str | None) -> Responder:
+def responder(model: str, url: str | None) -> Callable[[Sequence[str]], list[str]]:
     """For a task's own use. A local model is checked now, and loaded at the first call."""
-    if url:
-        from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
-
-        return Endpoint(model, url)
-    role, shelf = Role(model, Placement((0,))), Shelf(LanguageSettings())
-    shelf.model(role)
-    network = functools.cache(lambda: Network(model, role, shelf, stream(0, model)))
-    return lambda prompts: greedy(network(), prompts)
-
-
-def greedy(
-    network: Network, prompts: Sequence[str], max_new_tokens: int | None = None
-) -> list[str]:
-    if not prompts:
-        return []
-    return [own[0].text for own in answer([network], [prompts], 1, None, max_new_tokens)[0]]
+    role, models = Role(model, Placement((0,))), ModelCache(LanguageSettings())
+    if not url:
+        models.model(role)
+    local = functools.cache(lambda: Network(model, role, models, stream(0, model)))
+    return functools.partial(Responder(model, url).respond, local)

@@ -18,27 +18,29 @@ class Role(NamedTuple):
     parked: bool = False  # it waits on the host until it is needed
 
 
-def agent_roles(s: LanguageSettings, agents: int, outputs: int = 0) -> dict[str, Role]:
-    models = per_agent("model", s.model, agents)
-    placements = placed("devices", s.devices, agents)
-    owns: Owns = "adapter" if s.lora_rank else "weights"
-    lr = s.lr or (2e-4 if s.lora_rank else 5e-6)
+def agent_roles(cfg: LanguageSettings, agents: int, outputs: int = 0) -> dict[str, Role]:
+    models = per_agent("model", cfg.model, agents)
+    placements = placed("devices", cfg.devices, agents)
+    owns: Owns = "adapter" if cfg.lora_rank else "weights"
+    lr = cfg.lr or (2e-4 if cfg.lora_rank else 5e-6)
     return {f"agent_{i}": Role(models[i], placements[i], owns, lr, outputs) for i in range(agents)}
 
 
-def reference_roles(s: LanguageSettings, agents: int) -> dict[str, Role]:
+def reference_roles(cfg: LanguageSettings, agents: int) -> dict[str, Role]:
     """On the device of an agent with an adapter, its reference is its base and costs nothing."""
-    devices = s.devices if s.reference_devices is None else s.reference_devices
-    models = per_agent("model", s.model, agents)
+    devices = cfg.devices if cfg.reference_devices is None else cfg.reference_devices
+    models = per_agent("model", cfg.model, agents)
     placements = placed("reference_devices", devices, agents)
     return {f"reference_{i}": Role(models[i], placements[i]) for i in range(agents)}
 
 
 def helper_roles(
-    names: list[str], like: list[Role], prefix: str, s: Any, **changes: Any
+    names: list[str], like: list[Role], prefix: str, cfg: Any, **changes: Any
 ) -> dict[str, Role]:
     """Roles like the agents', but for the settings `prefix`_model, _devices and _lr."""
-    model, devices, lr = (getattr(s, f"{prefix}_{key}", None) for key in ("model", "devices", "lr"))
+    model, devices, lr = (
+        getattr(cfg, f"{prefix}_{key}", None) for key in ("model", "devices", "lr")
+    )
     roles = [role._replace(lr=lr or role.lr)._replace(**changes) for role in like[: len(names)]]
     if model is not None:
         models = per_agent(f"{prefix}_model", model, len(names))

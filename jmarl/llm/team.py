@@ -7,17 +7,17 @@ import numpy as np
 
 from jmarl.errors import require
 from jmarl.llm.answering import answer
+from jmarl.llm.model_cache import ModelCache
 from jmarl.llm.network import Network
 from jmarl.llm.roles import Role
-from jmarl.llm.shelf import Shelf
 from jmarl.llm.step import Step, stream
 from jmarl.llm.tasks.base import Item
 
 
 class Team:
-    def __init__(self, roles: Mapping[str, Role], shelf: Shelf, seed: int) -> None:
+    def __init__(self, roles: Mapping[str, Role], models: ModelCache, seed: int) -> None:
         self.networks = {
-            name: Network(name, role, shelf, stream(seed, name)) for name, role in roles.items()
+            name: Network(name, role, models, stream(seed, name)) for name, role in roles.items()
         }
         self.agents = self.named("agent")
         self.notes: dict[str, Any] = {}  # whatever else a trainer keeps, as JSON can hold it

@@ -13,19 +13,27 @@ from jmarl.networks.critics import Critic
 from jmarl.settings import ActionCriticSettings
 from jmarl.updates.actor_critic import critic_loss
 from jmarl.updates.batch import Batch
-from jmarl.updates.learner import Learner, Params, gradient_step, make_optimizer, move_target
+from jmarl.updates.learner import (
+    Learner,
+    Optimizer,
+    Params,
+    gradient_step,
+    make_optimizer,
+    move_target,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class ActorCritic:
-    s: ActionCriticSettings
+    cfg: ActionCriticSettings
     agents: AgentNetwork
     critic: Critic
+    optimizer: Optimizer | None = None
 
     def init(self, key: Array, actor_target: bool = True) -> dict[str, Learner]:
         actor_key, critic_key = jax.random.split(key)
         actor, critic = {"agents": self.agents.init(actor_key)}, self.critic.init(critic_key)
-        optimizer = make_optimizer(self.s)
+        optimizer = make_optimizer(self.cfg, optimizer=self.optimizer)
         return {
             "actor": Learner(actor, optimizer.init(actor), actor if actor_target else None),
             "critic": Learner(critic, optimizer.init(critic), critic),
@@ -34,18 +42,20 @@ class ActorCritic:
     def fit_critic(
         self, critic: Learner, batch: Batch, goal: Array, weight: Array | None, clock: Clock
     ) -> tuple[Learner, Array, Array]:
-        """One step towards `goal` [T, batch, learner]. Returns the learner, loss and errors."""
+        """One step towards `goal` [T, batch, column]. Returns the learner, loss and errors."""
 
         def loss(params: Params) -> tuple[Array, Array]:
             return critic_loss(self.critic.replayed(params, batch), goal, batch.valid, weight)
 
-        return gradient_step(critic, loss, make_optimizer(self.s, clock.progress))
+        return gradient_step(
+            critic, loss, make_optimizer(self.cfg, clock.progress, None, self.optimizer)
+        )
 
     def improve_actor(
         self, actor: Learner, loss: Callable[[Params], tuple[Array, Any]], clock: Clock
     ) -> tuple[Learner, Array, Any]:
         """One step down `loss(the agents' params)`. Returns the learner, the loss and its aux."""
-        optimizer = make_optimizer(self.s, clock.progress, self.s.actor_lr)
+        optimizer = make_optimizer(self.cfg, clock.progress, self.cfg.actor_lr, self.optimizer)
         return gradient_step(actor, lambda params: loss(params["agents"]), optimizer)
 
     def delayed(
@@ -67,4 +77,4 @@ class ActorCritic:
         return only_if(clock.ends(delay), move, {"actor": actor, "critic": critic})
 
     def follow(self, learner: Learner, count: Array) -> Learner:
-        return move_target(learner, self.s.tau, count, self.s.target_period)
+        return move_target(learner, self.cfg.tau, count, self.cfg.target_period)

@@ -1,7 +1,7 @@
 """How a network's outputs become actions."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from jmarl.envs.base import Observation
 from jmarl.envs.spec import ActionSpace, Continuous, EnvSpec, MultiDiscrete
 from jmarl.errors import require
+from jmarl.loops.policy import Choice
 from jmarl.networks.agents import AgentNetwork
 from jmarl.settings import EpsilonSettings
 from jmarl.updates.batch import align
@@ -18,11 +19,9 @@ from jmarl.updates.choices import Components, best_legal, epsilon_greedy
 from jmarl.updates.learner import Params
 from jmarl.updates.policies import Categorical
 
-Policy = TypeVar("Policy")
-
 
 class Actor(NamedTuple):
-    """Outputs and legal masks are [..., agent, width]. Continuous actions run from -1 to 1."""
+    """The `Policy` of one network. Its outputs and legal masks are [..., agent, width]."""
 
     network: AgentNetwork
     greedy: Callable[[Array, Array], Array]  # outputs, legal -> action
@@ -30,11 +29,26 @@ class Actor(NamedTuple):
     noise: Callable[[Array, tuple[int, ...]], Array]
     # outputs, legal, noise, progress -> action, and its log-probability or None
     explore: Callable[[Array, Array, Array, Array], tuple[Array, Array | None]]
+    extras: Callable[[Array, Array, Array], Any] | None = None  # outputs, legal, action -> any
 
-    def outputs(self, params: Params, memory: Any, seen: Observation, first: Array) -> Any:
-        """One step of the network for a batch of environments: the new memory and outputs."""
-        memory, outputs = self.network.apply(params, memory, seen.obs[None], first[None])
-        return memory, outputs[0]
+    def initial_memory(self, envs: int) -> Any:
+        return self.network.initial_memory(envs)
+
+    def act(
+        self,
+        params: Params,
+        memory: Any,
+        seen: Observation,
+        first: Array,
+        noise: Any = None,
+        progress: Any = 1.0,
+    ) -> tuple[Any, Choice]:
+        memory, (outputs,) = self.network.apply(params, memory, seen.obs[None], first[None])
+        if noise is None:
+            return memory, Choice(self.greedy(outputs, seen.legal))
+        action, log_prob = self.explore(outputs, seen.legal, noise, progress)
+        extras = self.extras and self.extras(outputs, seen.legal, action)
+        return memory, Choice(action, log_prob, extras)
 
 
 def components_of(spec: EnvSpec) -> Components:
@@ -49,9 +63,9 @@ def to_env_action(space: ActionSpace, action: Array) -> Array:
     return (jnp.clip(action, -1, 1) + 1) / 2 * (high - low) + low
 
 
-def epsilon_at(s: EpsilonSettings, progress: Array) -> Array:
-    fallen = jnp.where(progress < s.epsilon_decay, progress / s.epsilon_decay, 1)
-    return s.epsilon_start + fallen * (s.epsilon_end - s.epsilon_start)
+def epsilon_at(cfg: EpsilonSettings, progress: Array) -> Array:
+    fallen = jnp.where(progress < cfg.epsilon_decay, progress / cfg.epsilon_decay, 1)
+    return cfg.epsilon_start + fallen * (cfg.epsilon_end - cfg.epsilon_start)
 
 
 def greedy_q_actor(network: AgentNetwork, spec: EnvSpec) -> Actor:
@@ -59,7 +73,7 @@ def greedy_q_actor(network: AgentNetwork, spec: EnvSpec) -> Actor:
     return epsilon_greedy_actor(network, spec, EpsilonSettings(epsilon_start=0.0, epsilon_end=0.0))
 
 
-def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: EpsilonSettings) -> Actor:
+def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, cfg: EpsilonSettings) -> Actor:
     require(
         not isinstance(spec.actions, Continuous),
         "Q-learning needs discrete actions, and this environment's are continuous. "
@@ -69,7 +83,7 @@ def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: EpsilonSetting
     components = components_of(spec)
 
     def explore(q: Array, legal: Array, noise: Array, progress: Array) -> tuple[Array, None]:
-        return epsilon_greedy(q, legal, noise, epsilon_at(s, progress), components), None
+        return epsilon_greedy(q, legal, noise, epsilon_at(cfg, progress), components), None
 
     return Actor(
         network,
@@ -79,7 +93,9 @@ def epsilon_greedy_actor(network: AgentNetwork, spec: EnvSpec, s: EpsilonSetting
     )
 
 
-def policy_for(spec: EnvSpec, continuous: Callable[[int], Policy]) -> Categorical | Policy:
+def policy_for[Distribution](
+    spec: EnvSpec, continuous: Callable[[int], Distribution]
+) -> Categorical | Distribution:
     """A softmax for discrete actions, and `continuous(width)` for continuous ones."""
     if isinstance(spec.actions, Continuous):
         return continuous(spec.actions.width)
@@ -96,7 +112,7 @@ def stochastic_actor(network: AgentNetwork, policy: Any, with_log_prob: bool = F
     return Actor(network, policy.mode, policy.noise, explore)
 
 
-def dithering_actor(network: AgentNetwork, policy: Any, s: EpsilonSettings) -> Actor:
+def dithering_actor(network: AgentNetwork, policy: Any, cfg: EpsilonSettings) -> Actor:
     """Samples from `policy`, but with probability ε an agent acts uniformly at random."""
 
     def noise(key: Array, shape: tuple[int, ...]) -> Any:
@@ -110,7 +126,7 @@ def dithering_actor(network: AgentNetwork, policy: Any, s: EpsilonSettings) -> A
             random = policy.mode(uniform, legal)
         else:
             random = jnp.where(legal, 2 * uniform - 1, 0)
-        dither = align(coin < epsilon_at(s, progress), random)
+        dither = align(coin < epsilon_at(cfg, progress), random)
         return jnp.where(dither, random, policy.sample(outputs, legal, noise[0])), None
 
     return Actor(network, policy.mode, noise, explore)

@@ -1,4 +1,4 @@
-"""Greedy play of whole episodes."""
+"""Whole episodes, played to be scored."""
 
 import math
 from collections.abc import Callable
@@ -11,8 +11,10 @@ from jax import Array
 
 from jmarl.envs.base import Env, Outcome, State
 from jmarl.kernels.backend import on_cpu
-from jmarl.loops.actors import Actor, to_env_action
+from jmarl.loops.actors import to_env_action
+from jmarl.loops.policy import Policy
 from jmarl.loops.trainer import acting_params, repeat
+from jmarl.updates.batch import align
 from jmarl.updates.learner import Metrics, Params
 
 STRETCH = 32  # steps that an accelerator plays before the host asks whether all episodes are over
@@ -24,59 +26,92 @@ class Play(NamedTuple):
     time: Array
 
 
-def begin(env: Env, actor: Actor, key: Array, count: int) -> Play:
-    return Play(env.initial_batch(key, count), actor.network.initial_memory(count), jnp.int32(0))
+# play, key -> play, outcome
+Step = Callable[[Play, Array], tuple[Play, Outcome]]
 
 
-def greedy_step(
-    env: Env, actor: Actor, params: Params, play: Play, key: Array
+def begin(env: Env, policy: Policy, key: Array, count: int) -> Play:
+    return Play(env.initial_batch(key, count), policy.initial_memory(count), jnp.int32(0))
+
+
+def play_step(
+    env: Env, policy: Policy, params: Params, play: Play, key: Array, greedy: bool = True
 ) -> tuple[Play, Outcome]:
+    """If not `greedy`, the agents explore as they did at the end of training."""
     seen = env.observe_batch(play.states)
     first = jnp.full(len(seen.obs), play.time == 0)
-    memory, outputs = actor.outputs(params, play.memory, seen, first)
-    action = to_env_action(env.spec.actions, actor.greedy(outputs, seen.legal))
+    noise = None if greedy else policy.noise(jax.random.fold_in(key, 1), seen.alive.shape)
+    memory, choice = policy.act(params, play.memory, seen, first, noise)
+    action = to_env_action(env.spec.actions, choice.action)
     states, outcome = env.advance_batch(key, play.states, action)
     return Play(states, memory, play.time + 1), outcome
 
 
-def evaluate(env: Env, actor: Actor, params: Params, key: Array, episodes: Any) -> Metrics:
-    """Sums over exactly `episodes` complete episodes: "episodes", "returns" [agent], "wins".
-
-    "overlong" counts those that had not ended by `spec.max_steps`, as they should have.
-    """
-    width, longest = env.parallel_episodes, env.spec.max_steps
-    stretch = 1 if on_cpu() or env.on_host else math.ceil(longest / math.ceil(longest / STRETCH))
+def evaluate(
+    env: Env, policy: Policy, params: Params, key: Array, episodes: Any, greedy: bool = True
+) -> Metrics:
+    """Sums over exactly `episodes` complete episodes; see `episode_totals`."""
+    width, step = env.parallel_episodes, partial(play_step, env, policy, params, greedy=greedy)
 
     def block(index: Array, _: None) -> tuple[None, Metrics]:
-        keys = jax.random.split(jax.random.fold_in(key, index), longest + 1)
-        wanted = index * width + jnp.arange(width) < episodes
-
-        def step(_: Any, carry: Any) -> Any:
-            play, running, returns, won = carry
-            in_time = play.time < longest
-            play, outcome = greedy_step(env, actor, params, play, keys[play.time])
-            returns += jnp.where(in_time & running[:, None], outcome.reward, 0)
-            won |= in_time & running & outcome.won
-            ended = in_time & (outcome.terminated | outcome.truncated)
-            return play, running & ~ended, returns, won
-
-        def unfinished(carry: Any) -> Array:
-            return carry[1].any() & (carry[0].time < longest)
-
-        play = begin(env, actor, keys[-1], width)
-        returns = jnp.zeros((width, env.spec.num_agents))
-        # The spare ones play to their ends too, which frees an environment on the host.
-        start = play, jnp.ones_like(wanted), returns, jnp.zeros_like(wanted)
-        running, returns, won = jax.lax.while_loop(
-            unfinished, partial(jax.lax.fori_loop, 0, stretch, step), start
-        )[1:]
-        returns, won = jnp.where(wanted[:, None], returns, 0), won & wanted
-        sums = {"episodes": wanted.sum(), "returns": returns.sum(0), "wins": won.sum()}
-        return None, sums | {"overlong": (running & wanted).sum()}
+        start = partial(begin, env, policy, count=width)
+        totals = episode_totals(env, start, step, jax.random.fold_in(key, index))
+        return None, first_episodes(totals, episodes - index * width)
 
     return repeat(block, None, 0, -(-episodes // width))[1]
 
 
-def greedy_score(env: Env, actor: Actor) -> Callable[[Any, Array, Array], Metrics]:
+def episode_totals(env: Env, start: Callable[[Array], Play], step: Step, key: Array) -> Metrics:
+    """One episode in each environment: "returns" [env, agent], and "wins" and "info/…" [env].
+
+    "overlong" marks those that had not ended by `spec.max_steps`, as they should have.
+    """
+    longest, step = env.spec.max_steps, jax.jit(step)
+    stretch = 1 if on_cpu() or env.on_host else math.ceil(longest / math.ceil(longest / STRETCH))
+    keys = jax.random.split(key, longest + 1)
+
+    def earned(outcome: Outcome) -> Metrics:
+        info = {f"info/{name}": x for name, x in (outcome.info or {}).items()}
+        return {"returns": outcome.reward, "wins": outcome.won} | info
+
+    def advance(_: Any, carry: Any) -> Any:
+        play, running, totals = carry
+        in_time = play.time < longest
+        play, outcome = step(play, keys[play.time])
+        counted = in_time & running
+        totals = jax.tree.map(
+            lambda total, x: total + jnp.where(align(counted, x), x, 0), totals, earned(outcome)
+        )
+        return play, running & ~(in_time & (outcome.terminated | outcome.truncated)), totals
+
+    def unfinished(carry: Any) -> Array:
+        return carry[1].any() & (carry[0].time < longest)
+
+    play = start(keys[-1])
+    like = earned(step.eval_shape(play, keys[play.time])[1])  # type: ignore[attr-defined]
+    zeros = {name: jnp.zeros(x.shape) for name, x in like.items()}
+    _, running, totals = jax.lax.while_loop(
+        unfinished,
+        partial(jax.lax.fori_loop, 0, stretch, advance),
+        (play, jnp.ones(like["wins"].shape, bool), zeros),
+    )
+    return totals | {"overlong": running}
+
+
+def first_episodes(totals: Metrics, count: Any) -> Metrics:
+    """Sums over the first `count` environments, and their number as "episodes".
+
+    The spare ones have played to their ends too, which frees an environment on the host.
+    """
+    wanted = jnp.arange(len(totals["wins"])) < count
+    sums = {name: jnp.where(align(wanted, x), x, 0).sum(0) for name, x in totals.items()}
+    return sums | {"episodes": wanted.sum()}
+
+
+def greedy_score(env: Env, policy: Policy) -> Callable[..., Metrics]:
     """`evaluate` as a `Trainer`'s `score`."""
-    return lambda learner, *rest: evaluate(env, actor, acting_params(learner), *rest)
+
+    def score(learner: Any, key: Array, episodes: Array, greedy: bool = True) -> Metrics:
+        return evaluate(env, policy, acting_params(learner), key, episodes, greedy)
+
+    return score

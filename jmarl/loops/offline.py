@@ -1,4 +1,4 @@
-"""The iteration of algorithms that learn from datasets: sample one task's lanes, and update."""
+"""The iteration of algorithms that learn from datasets: sample one task's sequences, and update."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -30,28 +30,28 @@ class Learning(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Stock:
+class DeviceData:
     """One task's data on the device."""
 
-    lanes: Batch  # every array is [lane, row, ...]; see `datasets.batches`
-    per_batch: int = dataclasses.field(metadata={"static": True})  # lanes
+    sequences: Batch  # every array is [sequence, row, ...]; see `datasets.batches`
+    per_batch: int = dataclasses.field(metadata={"static": True})  # sequences
 
     def __len__(self) -> int:
-        return len(self.lanes.valid)
+        return len(self.sequences.valid)
 
     def batch(self, chosen: Array, actor: Actor) -> Batch:
-        """The lanes `chosen`, time first, each starting with an empty memory."""
-        rows = jax.tree.map(lambda x: x.at[chosen].get(mode="clip").swapaxes(0, 1), self.lanes)
+        """The sequences `chosen`, time first, each starting with an empty memory."""
+        rows = jax.tree.map(lambda x: x.at[chosen].get(mode="clip").swapaxes(0, 1), self.sequences)
         steps = ("action", "reward", "terminated", "truncated", "valid")
-        memory = jax.tree.map(lambda x: x[None], actor.network.initial_memory(len(chosen)))
+        memory = jax.tree.map(lambda x: x[None], actor.initial_memory(len(chosen)))
         return rows._replace(memory=memory, **{name: getattr(rows, name)[:-1] for name in steps})
 
 
 def offline(
     learnings: Sequence[Learning],
     envs: Sequence[Env | None],
-    training: Sequence[Stock],
-    held_out: Sequence[Stock],
+    training: Sequence[DeviceData],
+    held_out: Sequence[DeviceData],
 ) -> Trainer:
     """One learner for all tasks. Those with data come first; the others are only evaluated."""
 
@@ -66,10 +66,10 @@ def offline(
         return TrainState(learnings[0].init(key))
 
     def learn(task: int, learner: Any, clock: Clock) -> tuple[Any, Metrics]:
-        stock, (actor, _, update) = training[task], learnings[task]
-        chosen = jax.random.randint(clock.play_key, (stock.per_batch,), 0, len(stock))
+        data, (actor, _, update) = training[task], learnings[task]
+        chosen = jax.random.randint(clock.play_key, (data.per_batch,), 0, len(data))
         now = dataclasses.replace(clock, key=clock.learn_key)
-        return update(learner, stock.batch(chosen, actor), None, now)[:2]
+        return update(learner, data.batch(chosen, actor), None, now)[:2]
 
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
         # Each round visits every task. All seeds share its order, so this stays a real branch.
@@ -79,27 +79,27 @@ def offline(
         learner, metrics = jax.lax.switch(order[place], branches, state.learner, clock)
         return TrainState(learner), counted(metrics) | {"steps": jnp.int32(1)}
 
-    def score(learner: Any, key: Array, episodes: Array) -> list[Metrics]:
+    def score(learner: Any, key: Array, episodes: Array, greedy: bool = True) -> list[Metrics]:
         params = acting_params(learner)
         sums = [
-            evaluate(env, learning.actor, params, key, episodes) if env else {}
+            evaluate(env, learning.actor, params, key, episodes, greedy) if env else {}
             for env, learning in zip(envs, learnings, strict=True)
         ]
-        for task, stock in enumerate(held_out):
-            sums[task] |= held_out_sums(learnings[task], learner, stock, key)
+        for task, data in enumerate(held_out):
+            sums[task] |= held_out_sums(learnings[task], learner, data, key)
         return sums
 
     return Trainer(envs[0], learnings[0].actor, init, iterate, score, steps_per_iteration=1)
 
 
-def held_out_sums(learning: Learning, learner: Any, stock: Stock, key: Array) -> Metrics:
-    """Over all of `stock`: the loss summed over steps, and how far greedy actions are from it."""
+def held_out_sums(learning: Learning, learner: Any, data: DeviceData, key: Array) -> Metrics:
+    """Over all of `data`: the loss summed over steps, and how far greedy actions are from it."""
     actor = learning.actor
 
     def one(index: Array, _: None) -> tuple[None, Metrics]:
-        chosen = index * stock.per_batch + jnp.arange(stock.per_batch)
-        batch = stock.batch(chosen, actor)
-        batch = batch._replace(valid=batch.valid & (chosen < len(stock)))
+        chosen = index * data.per_batch + jnp.arange(data.per_batch)
+        batch = data.batch(chosen, actor)
+        batch = batch._replace(valid=batch.valid & (chosen < len(data)))
         clock = Clock(jax.random.fold_in(key, index), jnp.int32(0), jnp.float32(1))
         loss, steps = learning.update(learner, batch, None, clock)[1]["loss"], batch.valid.sum()
 
@@ -115,4 +115,4 @@ def held_out_sums(learning: Learning, learner: Any, stock: Stock, key: Array) ->
         actions = {name: jnp.where(counts, each, 0).sum(dtype=jnp.float32), "choices": counts.sum()}
         return None, {"held_out_loss": loss * steps, "held_out_steps": steps} | actions
 
-    return repeat(one, None, 0, -(-len(stock) // stock.per_batch))[1]
+    return repeat(one, None, 0, -(-len(data) // data.per_batch))[1]

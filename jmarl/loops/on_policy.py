@@ -10,14 +10,23 @@ from jax import Array
 from jmarl.envs.base import Env
 from jmarl.errors import require
 from jmarl.kernels.bits import from_bits, to_bits
-from jmarl.loops.actors import Actor
+from jmarl.loops.auxiliary import NOTHING, Auxiliary
 from jmarl.loops.evaluation import greedy_score
+from jmarl.loops.policy import Policy
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.sharding import divided
-from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params, counted, run_updates
+from jmarl.loops.trainer import (
+    Clock,
+    Playing,
+    Trainer,
+    TrainState,
+    counted,
+    latest_params,
+    run_updates,
+)
 from jmarl.settings import OnPolicySettings
 from jmarl.updates.batch import Batch
-from jmarl.updates.learner import Learner, Metrics, Params, gradient_step, make_optimizer
+from jmarl.updates.learner import Learner, Metrics, Optimizer, Params, gradient_step, make_optimizer
 
 # learner, rollout -> learner, and samples: a pytree of [time, item, ...] to split by item
 Prepare = Callable[[Learner, Batch], tuple[Learner, Any]]
@@ -26,36 +35,44 @@ Loss = Callable[[Params, Any], tuple[Array, Metrics]]  # params, some of those i
 
 def on_policy(
     env: Env,
-    actor: Actor,
-    s: OnPolicySettings,
+    actor: Policy,
+    cfg: OnPolicySettings,
     init_params: Callable[[Array], Params],
     loss: Loss,
     prepare: Prepare = lambda learner, batch: (learner, batch),
     init_extra: Callable[[], Any] = lambda: None,
+    *,
+    optimizer: Optimizer | None = None,
+    auxiliary: Auxiliary = NOTHING,
+    playing: Playing = latest_params,
 ) -> Trainer:
+    """One `Learner` descends `loss` on minibatches of what `prepare` makes of each rollout."""
     require(
-        s.replay is None,
-        f"algo.replay={s.replay}: this algorithm learns from each rollout as it is played and "
+        cfg.replay is None,
+        f"algo.replay={cfg.replay}: this algorithm learns from each rollout as it is played and "
         "never samples from replay. iql, vdn, qmix, maddpg, matd3 and masac do.",
     )
     require(
-        s.num_envs % s.minibatches == 0,
-        f"algo.minibatches={s.minibatches} must divide algo.num_envs={s.num_envs}.",
+        cfg.num_envs % cfg.minibatches == 0,
+        f"algo.minibatches={cfg.minibatches} must divide algo.num_envs={cfg.num_envs}.",
     )
-    rollout = Rollout(env, actor, s)
+    rollout = Rollout(env, actor, cfg)
 
     def init(key: Array) -> TrainState:
         params = init_params(key)
-        learner = Learner(params, make_optimizer(s).init(params), extra=init_extra())
-        return TrainState(learner, rollout.init())
+        moments = make_optimizer(cfg, optimizer=optimizer).init(params)
+        learner = Learner(params, moments, extra=init_extra())
+        return TrainState(learner, rollout.init(), auxiliary=auxiliary.start(key))
 
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
         play_key, learn_key = clock.play_key, clock.learn_key
-        params = acting_params(state.learner)
+        params = playing(state.learner, clock)
         players, batch, played = rollout.collect(params, state.players, play_key, clock.progress)
+        carried, batch, noted = auxiliary.apply(state.auxiliary, batch, clock)
         learner, samples = prepare(state.learner, batch)
         samples = to_bits(samples)
-        items, optimizer = jax.tree.leaves(samples)[0].shape[1], make_optimizer(s, clock.progress)
+        items = jax.tree.leaves(samples)[0].shape[1]
+        descent = make_optimizer(cfg, clock.progress, optimizer=optimizer)
 
         def shuffled(epoch: Array) -> Array:
             return jax.random.permutation(jax.random.fold_in(learn_key, epoch), items)
@@ -63,12 +80,14 @@ def on_policy(
         def learn(learner: Learner, chosen: Array, place: int) -> tuple[Learner, Metrics]:
             some = jax.tree.map(lambda x: x.at[:, chosen].get(mode="promise_in_bounds"), samples)
             learner, value, metrics = gradient_step(
-                learner, lambda p: loss(p, from_bits(divided(some, 1))), optimizer
+                learner, lambda p: loss(p, from_bits(divided(some, 1))), descent
             )
             return learner, counted({"loss": value} | metrics)
 
-        order = jax.vmap(shuffled)(jnp.arange(s.epochs)).reshape(s.epochs * s.minibatches, -1)
+        order = jax.vmap(shuffled)(jnp.arange(cfg.epochs)).reshape(cfg.epochs * cfg.minibatches, -1)
         learner, learned = run_updates(learn, learner, order)
-        return TrainState(learner, players), played | learned
+        return TrainState(learner, players, auxiliary=carried), played | noted | learned
 
-    return Trainer(env, actor, init, iterate, greedy_score(env, actor), rollout.real_steps)
+    return Trainer(
+        env, actor, init, iterate, greedy_score(env, actor), rollout.real_steps, playing=playing
+    )

@@ -14,9 +14,10 @@ from jax import Array
 
 from jmarl.envs.base import Env, Observation
 from jmarl.envs.spec import Continuous, EnvSpec
-from jmarl.loops.actors import Actor, components_of, to_env_action
+from jmarl.loops.actors import components_of, to_env_action
+from jmarl.loops.policy import Policy
 from jmarl.loops.rollout import Rollout
-from jmarl.loops.trainer import Clock, Trainer, TrainState, acting_params
+from jmarl.loops.trainer import Clock, Trainer, TrainState
 from jmarl.settings import OnlineSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.choices import best_legal
@@ -36,10 +37,10 @@ def random_behaviour(spec: EnvSpec) -> Behaviour:
     return act
 
 
-def greedy_behaviour(actor: Actor, params: Params) -> Behaviour:
+def greedy_behaviour(actor: Policy, params: Params) -> Behaviour:
     def act(memory: Any, seen: Observation, first: Array, key: Array) -> tuple[Any, Array]:
-        memory, outputs = actor.outputs(params, memory, seen, first)
-        return memory, actor.greedy(outputs, seen.legal)
+        memory, choice = actor.act(params, memory, seen, first)
+        return memory, choice.action
 
     return act
 
@@ -75,14 +76,19 @@ def record_episodes(env: Env, act: Behaviour, memory: Any, key: Array, count: in
     return jax.lax.scan(step, start, jnp.arange(spec.max_steps + 1))[1]
 
 
-def record_iteration(trainer: Trainer, s: OnlineSettings, state: TrainState, clock: Clock) -> Batch:
+def record_iteration(
+    trainer: Trainer, cfg: OnlineSettings, state: TrainState, clock: Clock
+) -> Batch:
     """The rollout that `trainer.iterate(state, clock)` plays, before it is scaled or rounded."""
     assert trainer.env
-    exact = dataclasses.replace(s, precision="float32", reward_scale=1.0)
-    rollout, params = Rollout(trainer.env, trainer.actor, exact), acting_params(state.learner)
+    exact = dataclasses.replace(cfg, precision="float32", reward_scale=1.0, shaping_decay=0.0)
+    rollout, params = (
+        Rollout(trainer.env, trainer.actor, exact),
+        trainer.playing(state.learner, clock),
+    )
     batch = rollout.collect(params, state.players, clock.play_key, clock.progress)[1]
     action = to_env_action(trainer.env.spec.actions, batch.action)
     return jax.tree.map(
         lambda x: jnp.pad(x, [(0, len(batch.first) - len(x))] + [(0, 0)] * (x.ndim - 1)),
-        batch._replace(action=action, memory=None, log_prob=None),
+        batch._replace(action=action, memory=None, log_prob=None, extras=None),
     )

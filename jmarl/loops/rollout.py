@@ -8,21 +8,23 @@ import jax.numpy as jnp
 from jax import Array
 
 from jmarl.envs.base import Env, Observation, Outcome, State
+from jmarl.envs.conformance import info_names
 from jmarl.kernels.backend import stored_on_cpu
 from jmarl.kernels.bits import from_bits, to_bits
 from jmarl.kernels.products import storage
 from jmarl.kernels.scans import packed_scan
-from jmarl.loops.actors import Actor, to_env_action
+from jmarl.loops.actors import to_env_action
+from jmarl.loops.policy import Policy
 from jmarl.loops.sharding import divided
 from jmarl.settings import OnlineSettings
-from jmarl.updates.batch import Batch
+from jmarl.updates.batch import Batch, align
 from jmarl.updates.learner import Metrics, Params
 
 LONGEST_DEFAULT_ROLLOUT = 50
 FAULTS = ("an observation", "a reward", "a global state")  # the entries of the sum "faults"
 
 
-class Players(NamedTuple):
+class RolloutState(NamedTuple):
     """The environments and the agents' memory, between rollouts."""
 
     states: State
@@ -30,17 +32,18 @@ class Players(NamedTuple):
     first: Array  # bool [env]; the state starts an episode
     over: Array  # bool [env]; the state is a final one, and a reset comes next
     returns: Array  # [env, agent]; of the episodes under way
+    info: dict[str, Array] | None = None  # [env] each; likewise
 
 
 @dataclass(frozen=True)
 class Rollout:
     env: Env
-    actor: Actor
-    s: OnlineSettings
+    actor: Policy
+    cfg: OnlineSettings
 
     @property
     def steps(self) -> int:
-        return self.s.rollout_steps or min(self.env.spec.max_steps, LONGEST_DEFAULT_ROLLOUT)
+        return self.cfg.rollout_steps or min(self.env.spec.max_steps, LONGEST_DEFAULT_ROLLOUT)
 
     @property
     def lockstep(self) -> bool:
@@ -51,25 +54,31 @@ class Rollout:
     def real_steps(self) -> float:
         """Per rollout, at least: a timeout inside one spends a row on the final observation."""
         longest = self.env.spec.max_steps
-        no_gaps = self.lockstep or not self.s.bootstrap_timeouts
-        return self.s.num_envs * self.steps * (1 if no_gaps else longest / (longest + 1))
+        no_gaps = self.lockstep or not self.cfg.bootstrap_timeouts
+        return self.cfg.num_envs * self.steps * (1 if no_gaps else longest / (longest + 1))
 
-    def init(self) -> Players:
-        envs = self.s.num_envs
+    def init(self) -> RolloutState:
+        envs = self.cfg.num_envs
         states = jax.eval_shape(lambda: self.env.initial_batch(jax.random.key(0), envs))
-        return Players(
+        return RolloutState(
+            info={name: jnp.zeros(envs) for name in info_names(self.env)} or None,
             states=jax.tree.map(jnp.zeros_like, states),  # `over`, so the first rollout resets
-            memory=self.actor.network.initial_memory(envs),
+            memory=self.actor.initial_memory(envs),
             first=jnp.ones(envs, bool),
             over=jnp.ones(envs, bool),
             returns=jnp.zeros((envs, self.env.spec.num_agents)),
         )
 
     def collect(
-        self, params: Params, players: Players, key: Array, progress: Array, memory_every: int = 0
-    ) -> tuple[Players, Batch, Metrics]:
+        self,
+        params: Params,
+        players: RolloutState,
+        key: Array,
+        progress: Array,
+        memory_every: int = 0,
+    ) -> tuple[RolloutState, Batch, Metrics]:
         """Play `steps` steps. The batch keeps the memory at its start, or every `memory_every`."""
-        env, actor, envs = self.env, self.actor, self.s.num_envs
+        env, actor, envs = self.env, self.actor, self.cfg.num_envs
         # Random numbers cost a kernel each, so all are drawn before the scan.
         keys = jax.random.split(key, 2 * self.steps + 2)
         noise = actor.noise(keys[0], (self.steps, envs, env.spec.num_agents))
@@ -79,16 +88,15 @@ class Rollout:
         spare = None if self.lockstep else jax.tree.map(lambda x: x[1:], fresh)
         keep_memory = 0 < memory_every < self.steps
 
-        def step(now: Players, drawn: Any) -> Any:
+        def step(now: RolloutState, drawn: Any) -> Any:
             key, noise, spare = drawn
             now = now._replace(states=divided(now.states, env.batch_axis))
             seen = divided(stored_on_cpu(env.observe_batch(now.states)), 0)
-            memory, outputs = actor.outputs(params, now.memory, seen, now.first)
-            action, log_prob = actor.explore(outputs, seen.legal, noise, progress)
-            played = to_env_action(env.spec.actions, action)
+            memory, choice = actor.act(params, now.memory, seen, now.first, noise, progress)
+            played = to_env_action(env.spec.actions, choice.action)
             states, outcome = env.advance_batch(key, now.states, played)
             after, outcome = self._restart(now._replace(states=states), outcome, spare)
-            row = self._stored(seen), now.first, action, log_prob, outcome, ~now.over
+            row = self._stored(seen), now.first, choice, outcome, ~now.over
             return after._replace(memory=memory), (*row, now.memory if keep_memory else None)
 
         start = players._replace(
@@ -100,7 +108,7 @@ class Rollout:
         )
         with jax.named_scope("rollout"):
             end, rows = packed_scan(step, start, (step_keys, noise, spare))
-        seen, first, action, log_prob, outcome, valid, memory = rows
+        seen, first, choice, outcome, valid, memory = rows
         seen, first = jax.tree.map(
             lambda x, y: jnp.concatenate([x, y[None]]),
             (seen, first),
@@ -110,27 +118,29 @@ class Rollout:
             memory = jax.tree.map(lambda x: x[::memory_every], memory)
         else:
             memory = jax.tree.map(lambda x: x[None], start.memory)
+        reward = env.spec.learners_reward(outcome.reward * self.cfg.reward_scale)
+        if outcome.shaping is not None:
+            fading = self.cfg.shaping_decay
+            weight = jnp.where(progress < fading, 1 - progress / fading, 0) * self.cfg.reward_scale
+            reward += weight * env.spec.learners_shaping(outcome.shaping)
         batch = Batch(
             **from_bits(seen)._asdict(),
             first=first,
-            action=action,
-            reward=env.spec.learners_reward(outcome.reward * self.s.reward_scale),
+            **choice._asdict(),
+            reward=reward,
             terminated=outcome.terminated,
             truncated=outcome.truncated,
             valid=valid,
             memory=memory,
-            log_prob=log_prob,
         )
-        returns, metrics = _finished_episodes(players.returns, outcome, valid)
-        return (
-            end._replace(returns=returns),
-            batch,
-            metrics | _faults(params, batch._replace(reward=outcome.reward)),
-        )
+        end, metrics = _finished_episodes(end, outcome, valid)
+        return end, batch, metrics | _faults(params, batch._replace(reward=outcome.reward))
 
-    def _restart(self, players: Players, outcome: Outcome, spare: State) -> tuple[Players, Outcome]:
+    def _restart(
+        self, players: RolloutState, outcome: Outcome, spare: State
+    ) -> tuple[RolloutState, Outcome]:
         """Reset after a termination at once, and after a truncation one step later."""
-        if not self.s.bootstrap_timeouts:
+        if not self.cfg.bootstrap_timeouts:
             ended = outcome.terminated | outcome.truncated
             outcome = outcome._replace(terminated=ended, truncated=jnp.zeros_like(ended))
         if self.lockstep:
@@ -144,7 +154,7 @@ class Rollout:
     def _stored(self, seen: Observation) -> Any:
         """With bfloat16 products the networks round their inputs anyway, so keep only that."""
         obs, state = jax.tree.map(
-            lambda x: x.astype(storage(self.s.precision)), (seen.obs, seen.state)
+            lambda x: x.astype(storage(self.cfg.precision)), (seen.obs, seen.state)
         )
         return to_bits(seen._replace(obs=obs, state=state))
 
@@ -157,17 +167,23 @@ def _faults(params: Params, batch: Batch) -> Metrics:
     return {"faults": (faulty[:-1] & ~faulty[-1]).astype(jnp.int32)}
 
 
-def _finished_episodes(returns: Array, outcome: Outcome, valid: Array) -> tuple[Array, Metrics]:
-    """The returns [env, agent] still under way, and sums over the episodes that ended."""
+def _finished_episodes(
+    state: RolloutState, outcome: Outcome, valid: Array
+) -> tuple[RolloutState, Metrics]:
+    """`state` with the totals that are still under way, and sums over the episodes that ended."""
     ended = outcome.terminated | outcome.truncated  # [time, env]
     time = jnp.arange(len(ended))[:, None]
     last_end = jnp.where(ended, time, -1).max(0)
-    closed, any_closed = (time <= last_end)[..., None], (last_end >= 0)[:, None]
-    finished = jnp.where(any_closed, returns, 0) + jnp.where(closed, outcome.reward, 0).sum(0)
-    under_way = jnp.where(any_closed, 0, returns) + jnp.where(closed, 0, outcome.reward).sum(0)
-    return under_way, {
-        "steps": valid.sum(),
-        "episodes": ended.sum(),
-        "returns": finished.sum(0),
-        "wins": outcome.won.sum(),
-    }
+
+    def divide(before: Array, steps: Array) -> tuple[Array, Array]:
+        closed, any_closed = align(time <= last_end, steps), align(last_end >= 0, before)
+        finished = jnp.where(any_closed, before, 0) + jnp.where(closed, steps, 0).sum(0)
+        return finished.sum(0), jnp.where(any_closed, 0, before) + jnp.where(closed, 0, steps).sum(
+            0
+        )
+
+    sums, info = {"steps": valid.sum(), "episodes": ended.sum(), "wins": outcome.won.sum()}, {}
+    sums["returns"], returns = divide(state.returns, outcome.reward)
+    for name, steps in (outcome.info or {}).items():
+        sums[f"info/{name}"], info[name] = divide(state.info[name], jnp.float32(steps))  # type: ignore[index]
+    return state._replace(returns=returns, info=info or None), sums

@@ -23,16 +23,16 @@ from jmarl.updates.policies import Deterministic
 ActorLoss = Callable[[Array, Array, Batch], Array]
 
 
-def td3_policy(s: TD3BCSettings, spec: EnvSpec) -> Any:
+def td3_policy(cfg: TD3BCSettings, spec: EnvSpec) -> Any:
     return policy_for(
-        spec, partial(Deterministic, std=s.target_noise, noise_clip=s.target_noise_clip)
+        spec, partial(Deterministic, std=cfg.target_noise, noise_clip=cfg.target_noise_clip)
     )
 
 
 def td3_bc(
-    s: TD3BCSettings, policy: Any, agents: AgentNetwork, critic: Critic, actor_loss: ActorLoss
+    cfg: TD3BCSettings, policy: Any, agents: AgentNetwork, critic: Critic, actor_loss: ActorLoss
 ) -> Learning:
-    pair = ActorCritic(s, agents, critic)
+    pair = ActorCritic(cfg, agents, critic)
 
     def update(old: dict[str, Learner], batch: Batch, weight: Array | None, clock: Clock) -> Any:
         target_noise, own_noise = policy.noise(clock.key, (2, *batch.acting.shape))
@@ -41,17 +41,19 @@ def td3_bc(
         smoothed = isinstance(policy, Deterministic)
         next_actions = policy.sample(*later, target_noise) if smoothed else policy.mode(*later)
         next_values = critic.next(old["critic"].target, batch, policy.encode(next_actions))
-        goal = critic_goal(next_values, batch, s.gamma, s.td_lambda)
-        judge, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
+        goal = critic_goal(next_values, batch, cfg.gamma, cfg.td_lambda)
+        new_critic, loss, errors = pair.fit_critic(old["critic"], batch, goal, weight, clock)
 
         def objective(params: Params) -> tuple[Array, None]:
             outputs = agents.unroll(params, batch, NOW)
             own = policy.relaxed(outputs, batch.legal[NOW], own_noise)
             return actor_loss(
-                outputs, critic.together(judge.params, batch, own)[..., 0], batch
+                outputs, critic.together(new_critic.params, batch, own)[..., 0], batch
             ), None
 
-        new, policy_loss = pair.delayed(old["actor"], judge, objective, clock, s.policy_delay)
+        new, policy_loss = pair.delayed(
+            old["actor"], new_critic, objective, clock, cfg.policy_delay
+        )
         return new, {"loss": loss, "actor_loss": policy_loss}, errors
 
     return Learning(stochastic_actor(agents, policy), pair.init, update)

@@ -11,8 +11,7 @@ from jax import Array
 
 from jmarl.envs.base import Env
 from jmarl.kernels.scans import joined_vectors, packed_scan
-from jmarl.loops.actors import Actor
-from jmarl.updates.learner import Learner, Metrics
+from jmarl.updates.learner import Learner, Metrics, Params
 
 
 @jax.tree_util.register_dataclass
@@ -26,11 +25,12 @@ class Clock:
     # Known when compiling: `count` leaves the remainder `place` when divided by `cycle`.
     cycle: int = field(default=1, metadata={"static": True})
     place: int = field(default=0, metadata={"static": True})
+    origin: Any = 0  # the iteration at which replay was last empty; a lengthened run's is later
 
     @classmethod
-    def at(cls, key: Array, count: Array, total: Any) -> "Clock":
+    def at(cls, key: Array, count: Array, total: Any, origin: Any = 0) -> "Clock":
         """Its key comes from its number, so how a run is cut up does not change it."""
-        return cls(jax.random.fold_in(key, count), count, count / total)
+        return cls(jax.random.fold_in(key, count), count, count / total, origin=origin)
 
     def ends(self, period: int) -> bool | Array:
         """Whether this is the last of a `period`; a plain bool if that is known already."""
@@ -48,25 +48,42 @@ class Clock:
 
 class TrainState(NamedTuple):
     learner: Any  # a Learner, or a pytree of them
-    players: Any = None  # a rollout's `Players`
+    players: Any = None  # a rollout's `RolloutState`
     buffer: Any = None
+    auxiliary: Any = None  # the state of an `Auxiliary`
+
+
+def acting_params(learner: Any) -> Params:
+    """The parameters that act: `params["agents"]` of the learner, or of its "actor" part."""
+    return (learner if isinstance(learner, Learner) else learner["actor"]).params["agents"]
+
+
+# learner, clock -> the parameters that play in training, such as an earlier team's among them
+Playing = Callable[[Any, Clock], Params]
+
+
+def latest_params(learner: Any, clock: Clock) -> Params:
+    return acting_params(learner)
 
 
 class Trainer(NamedTuple):
     env: Env | None  # None: it learns from data whose environment is not at hand
-    actor: Actor
+    actor: Any  # a `Policy`
     init: Callable[[Array], TrainState]
     # One rollout and its updates. The metrics are sums; see `rollout.collect` and `repeat`.
     iterate: Callable[[TrainState, Clock], tuple[TrainState, Metrics]]
-    score: Callable[[Any, Array, Array], Any]  # learner, key, episodes -> an evaluation's sums
+    score: Callable[..., Any]  # learner, key, episodes, greedy=True -> an evaluation's sums
     steps_per_iteration: float  # real environment steps, at least; offline, one gradient step
     steps_per_batch: int = 0  # replayed in one update
+    playing: Playing = latest_params
 
-    def run(self, state: TrainState, key: Array, start: Any, stop: Any, total: Any) -> Any:
+    def run(
+        self, state: TrainState, key: Array, start: Any, stop: Any, total: Any, origin: Any = 0
+    ) -> Any:
         """Iterations `start` to `stop` of `total`. Returns the state and the summed metrics."""
 
         def iterate(count: Array, state: TrainState) -> tuple[TrainState, Metrics]:
-            return self.iterate(state, Clock.at(key, count, total))
+            return self.iterate(state, Clock.at(key, count, total, origin))
 
         return repeat(iterate, state, start, stop)
 
@@ -119,8 +136,3 @@ def counted(metrics: Metrics) -> Metrics:
     """One update's metrics, ready to be summed and later divided by `updates`."""
     means = {f"mean/{name}": jnp.mean(value) for name, value in metrics.items()}
     return means | {"updates": jnp.int32(1)}
-
-
-def acting_params(learner: Any) -> Any:
-    """The parameters that act: `params["agents"]` of the learner, or of its "actor" part."""
-    return (learner if isinstance(learner, Learner) else learner["actor"]).params["agents"]

@@ -1,8 +1,8 @@
 """One torso for a team, with shared or per-agent parameters."""
 
-from functools import partial
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -10,17 +10,23 @@ from jax import Array
 from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.errors import require
 from jmarl.networks.starformer import StARformer
-from jmarl.networks.torsos import TORSOS, Torso
+from jmarl.networks.torsos import GRU, MLP, AnyModule, MinGRU, Torso
 from jmarl.settings import NetworkSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
 
 # Rows of a batch: all of them, those that steps leave, and those that they reach.
 ALL, NOW, LATER = slice(None), slice(None, -1), slice(1, None)
+TORSOS: dict[str, type[Torso]] = {
+    "mlp": MLP,
+    "gru": GRU,
+    "mingru": MinGRU,
+    "starformer": StARformer,
+}
 
 
-def entities_for(s: NetworkSettings, spec: EnvSpec) -> Entities | None:
-    if s.encoder != "entity":
+def entities_for(cfg: NetworkSettings, spec: EnvSpec) -> Entities | None:
+    if cfg.encoder != "entity":
         return None
     require(
         spec.entities,
@@ -28,7 +34,7 @@ def entities_for(s: NetworkSettings, spec: EnvSpec) -> Entities | None:
         "declares its entities: smax/… or mpe/spread.",
     )
     require(
-        s.torso != "starformer" and s.share_parameters,
+        not cfg.needs.history and cfg.share_parameters,
         "algo.encoder=entity needs algo.torso=mlp, gru or mingru, and algo.share_parameters=true.",
     )
     return spec.entities
@@ -37,34 +43,44 @@ def entities_for(s: NetworkSettings, spec: EnvSpec) -> Entities | None:
 class AgentNetwork:
     """Maps each agent's observations to `outputs` numbers; by default, one per action.
 
-    A critic clears `per_action`, which says that the outputs describe the actions.
+    A critic clears `per_action`, which says that the outputs describe the actions. `torso` may
+    be any Flax module, in place of the one that `cfg.torso` names; see `torsos.AnyModule`.
     """
 
     def __init__(
         self,
-        s: NetworkSettings,
+        cfg: NetworkSettings,
         spec: EnvSpec,
         outputs: int | None = None,
         gain: float = 1.0,
         per_action: bool = True,
+        torso: nn.Module | None = None,
     ) -> None:
         require(
-            s.encoder != "cnn" or spec.grid_shape,
+            cfg.encoder != "cnn" or spec.grid_shape,
             "algo.encoder=cnn needs grid observations, and this environment's are vectors.",
         )
-        grid_shape = None if s.encoder == "dense" else spec.grid_shape
-        make = partial(StARformer.for_spec, spec) if s.torso == "starformer" else TORSOS[s.torso]
-        entities, outputs = entities_for(s, spec), outputs or spec.actions.width
+        grid_shape = None if cfg.encoder == "dense" else spec.grid_shape
+        entities, outputs = entities_for(cfg, spec), outputs or spec.actions.width
         targets = entities.targets if entities and per_action else 0
-        self.torso: Torso = make(s, outputs, gain, grid_shape, entities, targets)
-        self.num_agents, self.shared = spec.num_agents, s.share_parameters
-        self.id_size = spec.num_agents if self.shared and s.agent_id and not entities else 0
+        self.num_agents, self.shared = spec.num_agents, cfg.share_parameters
+        self.together = spec.num_agents if torso is not None and self.shared else 1  # rows
+        self.width = outputs
+        self.torso: Torso
+        if torso is None:
+            fields = outputs, gain, grid_shape, entities, targets
+            self.torso = TORSOS[cfg.torso].for_spec(spec, cfg, *fields)
+        else:
+            require(not entities, "algo.encoder=entity is a part of jmarl's own torsos.")
+            self.torso = AnyModule(cfg, outputs, gain, body=torso, agents=self.together)
+        self.id_size = spec.num_agents if self.shared and cfg.agent_id and not entities else 0
         self.features = spec.obs_size + self.id_size
 
     def init(self, key: Array) -> Params:
         def one(key: Array) -> Params:
-            memory = self.torso.initial_memory(1, self.features)
-            x, first = jnp.zeros((1, 1, self.features)), jnp.ones((1, 1), bool)
+            memory = self.torso.initial_memory(self.together, self.features)
+            x = jnp.zeros((1, self.together, self.features))
+            first = jnp.ones(x.shape[:2], bool)
             return self.torso.init(key, memory, x, first)["params"]
 
         return one(key) if self.shared else jax.vmap(one)(jax.random.split(key, self.num_agents))

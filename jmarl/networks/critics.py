@@ -20,7 +20,7 @@ from jmarl.updates.learner import Params
 
 
 class Critic(Protocol):
-    """Of encoded actions [T, batch, agent, width]. Values are [T, batch, learner, head]."""
+    """Of encoded actions [T, batch, agent, width]. Values are [T, batch, column, head]."""
 
     def init(self, key: Array) -> Params: ...
 
@@ -38,14 +38,20 @@ class StateNetwork(AgentNetwork):
     """Maps the global state, and `extra` further features, to [time, batch, 1, outputs]."""
 
     def __init__(
-        self, s: CriticSettings, spec: EnvSpec, outputs: int, extra: int = 0, **changes: Any
+        self,
+        cfg: CriticSettings,
+        spec: EnvSpec,
+        outputs: int,
+        extra: int = 0,
+        torso: nn.Module | None = None,
+        **changes: Any,
     ) -> None:
-        own: Any = {"torso": s.central_torso, "hidden_size": s.critic_size, "encoder": "dense"}
-        s = dataclasses.replace(s, share_parameters=True, agent_id=False, **own | changes)
+        own: Any = {"torso": cfg.central_torso, "hidden_size": cfg.critic_size, "encoder": "dense"}
+        cfg = dataclasses.replace(cfg, share_parameters=True, agent_id=False, **own | changes)
         viewer = dataclasses.replace(
             spec, agents=("critic",), obs_size=spec.global_state_size + extra
         )
-        super().__init__(s, viewer, outputs)
+        super().__init__(cfg, viewer, outputs, torso=torso)
         self.scale = np.asarray(spec.state_scale or 1, np.float32)
 
     def inputs(self, batch: Batch) -> Array:
@@ -55,7 +61,7 @@ class StateNetwork(AgentNetwork):
 class ActionValue(nn.Module):
     """From an encoded state and a joint action to one value per head."""
 
-    s: ActionCriticSettings
+    cfg: ActionCriticSettings
     heads: int
 
     @nn.compact
@@ -67,20 +73,20 @@ class ActionValue(nn.Module):
         Entry j is the value with `change[..., j, :]` added to the action of agent `who[j]` alone.
         The first layer is linear in the actions, so each entry costs one agent's share of it.
         """
-        s, (agents, width) = self.s, actions.shape[-2:]
+        cfg, (agents, width) = self.cfg, actions.shape[-2:]
         kernel = self.param(
-            "actions", nn.initializers.lecun_normal(), (agents * width, s.critic_size)
+            "actions", nn.initializers.lecun_normal(), (agents * width, cfg.critic_size)
         )
         x = (encoded + exact_matmul(actions.reshape(*actions.shape[:-2], -1), kernel))[..., None, :]
         if change is not None:
             x += exact_einsum("...kw,kwh->...kh", change, kernel.reshape(agents, width, -1)[who])
-        x = getattr(nn, s.activation)(nn.LayerNorm()(x) if s.layer_norm else x)
-        return value_heads(s, x, self.heads)
+        x = getattr(nn, cfg.activation)(nn.LayerNorm()(x) if cfg.layer_norm else x)
+        return value_heads(cfg, x, self.heads)
 
 
-def value_heads(s: ActionCriticSettings, x: Array, heads: int) -> Array:
+def value_heads(cfg: ActionCriticSettings, x: Array, heads: int) -> Array:
     """[..., feature] -> [..., head], inside a module."""
-    hidden = s.critic_size, s.critic_layers, s.activation, s.layer_norm, s.precision
+    hidden = cfg.critic_size, cfg.critic_layers, cfg.activation, cfg.layer_norm, cfg.precision
     return jnp.concatenate([Dense(1)(Stack(*hidden)(x)) for _ in range(heads)], -1)
 
 
@@ -93,17 +99,17 @@ class CentralCritic:
 
     def __init__(
         self,
-        s: ActionCriticSettings,
+        cfg: ActionCriticSettings,
         spec: EnvSpec,
         encode: Callable[[Array], Array],
         heads: int = 1,
     ) -> None:
         self.encode, self.learners = encode, spec.num_learners
         self.joint = spec.num_agents, spec.actions.width
-        self.recurrent, self.size = s.central_torso != "mlp", s.critic_size
+        self.recurrent, self.size = cfg.central_torso != "mlp", cfg.critic_size
         extra = spec.num_agents * spec.actions.width if self.recurrent else 0
-        self.encoder = StateNetwork(s, spec, self.size, extra, layers=int(self.recurrent))
-        self.value = ActionValue(s, heads)
+        self.encoder = StateNetwork(cfg, spec, self.size, extra, layers=int(self.recurrent))
+        self.value = ActionValue(cfg, heads)
 
     def init(self, key: Array) -> Params:
         def one(key: Array) -> Params:
@@ -157,18 +163,18 @@ class LocalCritic:
 
     def __init__(
         self,
-        s: ActionCriticSettings,
+        cfg: ActionCriticSettings,
         spec: EnvSpec,
         encode: Callable[[Array], Array],
         heads: int = 1,
     ) -> None:
-        own: Any = {"torso": s.central_torso, "layers": int(s.central_torso != "mlp")}
+        own: Any = {"torso": cfg.central_torso, "layers": int(cfg.central_torso != "mlp")}
         own = dataclasses.replace(
-            s, hidden_size=s.critic_size, share_parameters=True, agent_id=True, **own
+            cfg, hidden_size=cfg.critic_size, share_parameters=True, agent_id=True, **own
         )
-        self.encode, self.size, self.width = encode, s.critic_size, spec.actions.width
+        self.encode, self.size, self.width = encode, cfg.critic_size, spec.actions.width
         self.encoder = AgentNetwork(own, spec, self.size, per_action=False)
-        self.value = ActionValue(s, heads)
+        self.value = ActionValue(cfg, heads)
 
     def init(self, key: Array) -> Params:
         encoder_key, value_key = jax.random.split(key)

@@ -20,25 +20,25 @@ from jmarl.updates.learner import Params
 
 
 class EntityValue(nn.Module):
-    s: ActionCriticSettings
+    cfg: ActionCriticSettings
     entities: Entities
     heads: int
 
     @nn.compact
     def __call__(self, obs: Array, state: Array, actions: Array) -> Array:
         """obs and encoded actions [..., agent, ·], and state [..., feature] -> [..., head]."""
-        s, targets = self.s, self.entities.targets
+        cfg, targets = self.cfg, self.entities.targets
         agents, others = self.entities.in_state(state)
         here = present(agents)[..., None]
         plain, aimed = jnp.split(jnp.where(here, actions, 0), [actions.shape[-1] - targets], -1)
-        views = EntityEncoder(s.critic_size, s.precision)(*self.entities.observed(obs))[0]
+        views = EntityEncoder(cfg.critic_size, cfg.precision)(*self.entities.observed(obs))[0]
         parts = [agents, jnp.where(here, views, 0), plain]
         if targets:  # an attack is told by whom it hits, not by that unit's place in the order
             parts.append(exact_matmul(aimed, others))
             attackers = jnp.where(present(others), aimed.sum(-2), 0)
             others = jnp.concatenate([others, attackers[..., None]], -1)
-        team, _ = TeamPool(s.critic_size, s.precision)(jnp.concatenate(parts, -1), others)
-        return value_heads(s, team, self.heads)
+        team, _ = TeamPool(cfg.critic_size, cfg.precision)(jnp.concatenate(parts, -1), others)
+        return value_heads(cfg, team, self.heads)
 
 
 class EntityCritic:
@@ -46,17 +46,17 @@ class EntityCritic:
 
     def __init__(
         self,
-        s: ActionCriticSettings,
+        cfg: ActionCriticSettings,
         spec: EnvSpec,
         encode: Callable[[Array], Array],
         heads: int = 1,
     ) -> None:
         require(
-            s.critic_torso in (None, "mlp"), "With algo.encoder=entity, the critic has no memory."
+            cfg.critic_torso in (None, "mlp"), "With algo.encoder=entity, the critic has no memory."
         )
-        entities = entities_for(s, spec)
+        entities = entities_for(cfg, spec)
         assert entities
-        self.spec, self.encode, self.value = spec, encode, EntityValue(s, entities, heads)
+        self.spec, self.encode, self.value = spec, encode, EntityValue(cfg, entities, heads)
 
     def init(self, key: Array) -> Params:
         spec = self.spec

@@ -79,19 +79,19 @@ class AgentShares(nn.Module):
 
 
 class Mixer:
-    """A `MonotonicMixer` for a task, as `s`, which has `MixerSettings`, describes it."""
+    """A `MonotonicMixer` for a task, as `cfg`, which has `MixerSettings`, describes it."""
 
-    def __init__(self, s: Any, spec: EnvSpec) -> None:
+    def __init__(self, cfg: Any, spec: EnvSpec) -> None:
         self.spec = spec
         self.module = MonotonicMixer(
-            size=s.mixer_size,
-            hyper_size=s.hyper_size,
-            gain=s.mixer_gain,
+            size=cfg.mixer_size,
+            hyper_size=cfg.hyper_size,
+            gain=cfg.mixer_gain,
             state_scale=spec.state_scale,
-            precision=s.precision,
-            skip=s.mixer_skip,
-            entities=entities_for(s, spec),
-            activation=s.mixer_activation,
+            precision=cfg.precision,
+            skip=cfg.mixer_skip,
+            entities=entities_for(cfg, spec),
+            activation=cfg.mixer_activation,
         )
 
     def init(self, key: Array) -> Params:

@@ -60,36 +60,36 @@ class StARformer(Torso):
     action_width: int = 0
 
     @classmethod
-    def for_spec(cls, spec: EnvSpec, s: NetworkSettings, *torso_fields: Any) -> "StARformer":
+    def for_spec(cls, spec: EnvSpec, cfg: NetworkSettings, *torso_fields: Any) -> "StARformer":
         require(
             isinstance(spec, HistorySpec),
             "algo.torso=starformer is for the Q-learners and PPO. Use another here, or in "
-            "a baseline of your own start `build` with `env = with_history(env, s)`.",
+            "a baseline of your own start `build` with `env = with_history(env, cfg)`.",
         )
-        require(s.window >= 2, f"algo.window must be at least 2, not {s.window}.")
-        require(s.layers >= 1, "algo.torso=starformer needs algo.layers of at least 1.")
-        for name, width in ("sequence_width", s.sequence_width), ("step_width", s.step_width):
+        require(cfg.window >= 2, f"algo.window must be at least 2, not {cfg.window}.")
+        require(cfg.layers >= 1, "algo.torso=starformer needs algo.layers of at least 1.")
+        for name, width in ("sequence_width", cfg.sequence_width), ("step_width", cfg.step_width):
             require(
-                width % s.attention_heads == 0,
-                f"algo.attention_heads={s.attention_heads} must divide algo.{name}={width}.",
+                width % cfg.attention_heads == 0,
+                f"algo.attention_heads={cfg.attention_heads} must divide algo.{name}={width}.",
             )
-        return cls(s, *torso_fields, obs_size=spec.obs_size, action_width=spec.actions.width)  # type: ignore[misc]
+        return cls(cfg, *torso_fields, obs_size=spec.obs_size, action_width=spec.actions.width)  # type: ignore[misc]
 
     @nn.nowrap
     def initial_memory(self, rows: int, features: int) -> Window:
-        shape = rows, self.s.window - 1
-        inputs = jnp.zeros((*shape, self.obs_size), storage(self.s.precision))
+        shape = rows, self.cfg.window - 1
+        inputs = jnp.zeros((*shape, self.obs_size), storage(self.cfg.precision))
         return Window(inputs, jnp.zeros(shape, bool))
 
     @nn.compact
     def __call__(self, memory: Window, x: Array, first: Array) -> tuple[Window, Array]:
-        past = self.s.window - 1
+        past = self.cfg.window - 1
         # Rounded as rollouts store them, so that learning sees exactly what acting saw.
-        new = x[..., : self.obs_size].astype(storage(self.s.precision))
+        new = x[..., : self.obs_size].astype(storage(self.cfg.precision))
         inputs = jnp.concatenate([memory.inputs, new.swapaxes(0, 1)], 1)  # [row, step, feature]
         episode = jnp.concatenate([jnp.where(memory.valid, 0, -1), first.T.cumsum(1)], 1)
         state, summaries = self.read_steps(inputs.astype(jnp.float32), x[0, :, self.obs_size :])
-        visible = _windows(episode, self.s.window) == episode[:, past:, None]
+        visible = _windows(episode, self.cfg.window) == episode[:, past:, None]
         outputs = self.head(self.read_windows(state, summaries, visible))
         memory = Window.padded(inputs[:, -past:], episode[:, -past:] == episode[:, -1:])
         return memory, outputs.swapaxes(0, 1)
@@ -101,32 +101,32 @@ class StARformer(Torso):
         inputs [row, step, feature] and agent_id [row, id] -> the state token and each layer's
         summary of the step's tokens, all [row, step, sequence width].
         """
-        s, own = self.s, self.obs_size - self.action_width - 2
+        cfg, own = self.cfg, self.obs_size - self.action_width - 2
         obs, action, signal = inputs[..., :own], inputs[..., own:-1], inputs[..., -1:]
 
         def embed(x: Array, name: str) -> Array:
-            return Dense(s.step_width, s.precision, name=name)(x)
+            return Dense(cfg.step_width, cfg.precision, name=name)(x)
 
         if self.grid_shape:
-            pieces = patches(obs, self.grid_shape, s.state_tokens)
+            pieces = patches(obs, self.grid_shape, cfg.state_tokens)
             obs = GridEncoder(self.grid_shape, name="grid")(obs)
         else:
-            pieces = groups(obs, s.state_tokens)
-        places = self.param("places", POSITION_INIT, (pieces.shape[-2], s.step_width))
+            pieces = groups(obs, cfg.state_tokens)
+        places = self.param("places", POSITION_INIT, (pieces.shape[-2], cfg.step_width))
         parts = [embed(action, "action")[..., None, :], embed(pieces, "pieces") + places]
-        if s.conditioning != "none":
+        if cfg.conditioning != "none":
             # Returns can be in the hundreds, where tanh alone would be flat.
             signal = jnp.sign(signal) * jnp.log1p(jnp.abs(signal))
             parts.append(jnp.tanh(embed(signal, "reward"))[..., None, :])
         tokens, summaries = jnp.concatenate(parts, -2), []
-        for layer in range(s.layers):
-            block = Block(s.attention_heads, s.precision, name=f"step_{layer}")
+        for layer in range(cfg.layers):
+            block = Block(cfg.attention_heads, cfg.precision, name=f"step_{layer}")
             tokens = block(tokens, queries=tokens.shape[-2])
             flat = nn.LayerNorm()(tokens).reshape(*inputs.shape[:2], -1)
-            summary = Dense(s.sequence_width, s.precision, name=f"summary_{layer}")(flat)
+            summary = Dense(cfg.sequence_width, cfg.precision, name=f"summary_{layer}")(flat)
             summaries.append(nn.LayerNorm()(summary))
         obs = jnp.concatenate([obs, jnp.repeat(agent_id[:, None], obs.shape[1], 1)], -1)
-        return Dense(s.sequence_width, s.precision, name="state")(obs), summaries
+        return Dense(cfg.sequence_width, cfg.precision, name="state")(obs), summaries
 
     @nn.nowrap
     def read_windows(self, state: Array, summaries: list[Array], visible: Array) -> Array:
@@ -135,14 +135,14 @@ class StARformer(Torso):
         Summaries are replaced at every layer, so they are only keys and values. They stand before
         all the state tokens, and the mask gives the order summary 1, state 1, summary 2, …
         """
-        s = self.s
-        times = self.param("times", POSITION_INIT, (s.window, s.sequence_width))
-        mask = jnp.tile(visible[..., None, :] & np.tri(s.window, dtype=bool), 2)
-        state = _windows(state, s.window) + times
+        cfg = self.cfg
+        times = self.param("times", POSITION_INIT, (cfg.window, cfg.sequence_width))
+        mask = jnp.tile(visible[..., None, :] & np.tri(cfg.window, dtype=bool), 2)
+        state = _windows(state, cfg.window) + times
         for layer, summary in enumerate(summaries):
-            tokens = jnp.concatenate([_windows(summary, s.window) + times, state], -2)
-            queries = 1 if layer == s.layers - 1 else s.window  # the head reads only the newest
-            block = Block(s.attention_heads, s.precision, name=f"sequence_{layer}")
+            tokens = jnp.concatenate([_windows(summary, cfg.window) + times, state], -2)
+            queries = 1 if layer == cfg.layers - 1 else cfg.window  # the head reads only the newest
+            block = Block(cfg.attention_heads, cfg.precision, name=f"sequence_{layer}")
             state = block(tokens, queries, mask[..., -queries:, :])
         return nn.LayerNorm()(state[..., 0, :])
 

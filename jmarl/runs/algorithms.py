@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from jmarl.errors import require, unknown
-from jmarl.imports import is_file, module_in
+from jmarl.host.imports import is_file, module_in
 
 PACKAGE = "jmarl.baselines"
 
@@ -42,7 +42,7 @@ def shipped_relatives(settings: type) -> list[type]:
     parents = {cls.__name__ for cls in settings.__mro__[1:]}
     found = []
     for name in algorithm_names():
-        # Read, because importing every baseline would take seconds and the extra `llm`.
+        # Read, because importing every baseline would take seconds and optional libraries.
         bases = re.search(
             r"class Settings\((.*?)\):", (files(PACKAGE) / f"{name}.py").read_text("utf-8"), re.S
         )

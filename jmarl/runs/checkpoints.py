@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 from jmarl.errors import UsageError, require
-from jmarl.files import replace_text
-from jmarl.machine import release_freed_memory
+from jmarl.host.files import replace_text
+from jmarl.host.machine import release_freed_memory
 from jmarl.runs import hosts
 
 CHECKSUMS, SPARE = "checksums.json", ".spare"
@@ -82,7 +82,7 @@ def save(directory: Path, iteration: int, parts: dict[str, Any], final: bool) ->
     for name, part in parts.items():
         if isinstance(part, Json):
             items[name] = ocp.args.JsonSave(part.value)
-        elif arrays := _by_path(part):
+        elif arrays := by_path(part):
             items[name] = ocp.args.PyTreeSave(arrays)
     try:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
@@ -113,6 +113,10 @@ def _committed(directory: Path) -> list[Path]:
     return sorted(found, key=lambda path: (-int(path.stem), path.suffix))
 
 
+def checksum(path: Path) -> str:
+    return f"{zlib.crc32(_checksums(path).encode()):08x}"
+
+
 def _checksums(path: Path) -> str:
     sums = {}
     for file in sorted(path.rglob("*")):
@@ -125,6 +129,19 @@ def _checksums(path: Path) -> str:
     return json.dumps(sums)
 
 
+def has_part(path: Path, name: str) -> bool:
+    return (path / name).is_dir()
+
+
+def read_arrays(path: Path, name: str) -> dict[str, np.ndarray]:
+    """A part whose structure is not known, keyed as `by_path` keys it."""
+    import orbax.checkpoint as ocp
+
+    stored = ocp.PyTreeCheckpointHandler().metadata(path.resolve() / name)
+    as_numpy = {key: ocp.RestoreArgs(restore_type=np.ndarray) for key in stored.tree}
+    return _restore(path, name, ocp.args.PyTreeRestore(restore_args=as_numpy))
+
+
 def read_json(path: Path, name: str) -> dict[str, Any]:
     import orbax.checkpoint as ocp
 
@@ -135,7 +152,7 @@ def read_part(path: Path, name: str, like: Any) -> Any:
     """The pytree saved as `name`, as NumPy arrays in the structure of the shapes `like`."""
     import orbax.checkpoint as ocp
 
-    if not (wanted := _by_path(like)):
+    if not (wanted := by_path(like)):
         return like
     as_numpy = {key: ocp.RestoreArgs(restore_type=np.ndarray) for key in wanted}
     found = _restore(path, name, ocp.args.PyTreeRestore(wanted, restore_args=as_numpy))
@@ -159,7 +176,7 @@ def _restore(path: Path, name: str, args: Any) -> Any:
         raise UsageError(f"Cannot read {name} from the checkpoint {path}: {cause}") from error
 
 
-def _by_path(tree: Any) -> dict[str, Any]:
+def by_path(tree: Any) -> dict[str, Any]:
     """The leaves under plain names, which outlive changes to container classes."""
     leaves = jax.tree.leaves_with_path(tree)
     return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves}

@@ -10,8 +10,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jmarl.errors import UsageError, require
+from jmarl.host.machine import cache_folder, cores, device_memory
 from jmarl.loops.sharding import DATA_AXIS
-from jmarl.machine import cache_folder, cores, device_memory
 
 SEED_AXIS = "seed"
 

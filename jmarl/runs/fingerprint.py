@@ -13,11 +13,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmarl.user_code import ENTRY, Code, Source, checksum, is_installed
+from jmarl.envs.registry import unstated_defaults
+from jmarl.host.imports import is_file
+from jmarl.host.user_code import ENTRY, Code, Source, checksum, is_installed
+from jmarl.runs.job import CUSTOM_PREFIX
 
 DEEPEST = 8
 # Of the lists and objects that its functions reach. They may be mere logs, which change.
 SURROUNDINGS = "surroundings"
+
+
+def marks_of(name: str, env: Any) -> dict[str, Any]:
+    """The fields of a `Job` that tell the environment called `name` from others."""
+    is_own = env is not None and (name.startswith(CUSTOM_PREFIX) or is_file(name))
+    defaults = {} if env is None else unstated_defaults(name)
+    return {
+        "env_object": fingerprint(env, with_code=not is_file(name)) if is_own else {},
+        "env_defaults": {key: plain(value) for key, value in defaults.items()},
+    }
 
 
 def fingerprint(thing: Any, with_code: bool = True) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """The files of a run."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,19 +17,18 @@ import filelock
 import yaml
 
 from jmarl.errors import UsageError, require
-from jmarl.files import replace_text
-from jmarl.imports import is_file
+from jmarl.host.files import replace_text
+from jmarl.host.imports import is_file
+from jmarl.host.user_code import ENTRY
 from jmarl.runs import hosts
 from jmarl.runs.fingerprint import SURROUNDINGS
 from jmarl.runs.identity import LIBRARIES
-from jmarl.runs.job import CUSTOM_PREFIX, Job
+from jmarl.runs.job import CUSTOM_PREFIX, Job, Lengthening
 from jmarl.runs.kept_code import BASELINE, FOLDER, read_code, write_code
 from jmarl.runs.resolve import make_job
-from jmarl.user_code import ENTRY
 
 FORMAT = 2  # of the folder and its checkpoints
 RUN_FILES = ("config.yaml", "metrics.jsonl", "checkpoints", "summary.json", "curve.png")
-RECORDS = ("transcripts.jsonl", "drift.jsonl")  # of text runs
 
 _version = functools.cache(version)  # it reads the disk, and a sweep asks for every point
 
@@ -67,14 +67,14 @@ class RunFolder:
         plain = yaml.safe_load(yaml.safe_dump(job.as_config()))
         return all(stored.get(key) == value for key, value in plain.items())
 
-    def require_unused(self) -> None:
+    def require_unused(self, job: Job) -> None:
         require(not self.path.is_file(), f"{self.path} is a file; `out` must be a folder.")
         require(
             not (self.config.exists() or self.sweep.exists()),
             f"{self.path} already holds a run. Choose another `out`, or continue it with "
             f"`jmarl resume {self.path}`.",
         )
-        for name in (*RUN_FILES, *RECORDS, "drift.png", BASELINE, FOLDER):
+        for name in (*RUN_FILES, *job.records, BASELINE, FOLDER):
             taken = self.path / name
             require(not taken.exists(), f"A run would overwrite {taken}. Choose another `out`.")
 
@@ -106,6 +106,9 @@ class RunFolder:
             return
         # Later edits to the originals must not change this run.
         config = described(job) | {"code": write_code(self.path, job.code, job.algo)}
+        self.write_config(config)
+
+    def write_config(self, config: dict[str, Any]) -> None:
         replace_text(self.config, yaml.safe_dump(config, sort_keys=False))
 
     def read_config(self) -> dict[str, Any]:
@@ -142,7 +145,11 @@ class RunFolder:
         """With the code that the run kept. What it could not keep must be as it was."""
         config = self.read_config()
         _, versions, identity, code = map(config.pop, ("format", "versions", "identity", "code"))
-        job = make_job(config, env, read_code(self.path, code))
+        job = dataclasses.replace(
+            make_job(config, env, read_code(self.path, code)),
+            init_checksum=identity.get("init"),
+            lengthenings=tuple(Lengthening(**each) for each in identity.get("lengthenings", ())),
+        )
         for name, now in job.versions.items():
             require(
                 versions.get(name, now) == now,
@@ -151,7 +158,7 @@ class RunFolder:
                 f"Restore that, or accept the change under `versions` in {self.config}.",
             )
         # An object that has been used may have added to its logs; a file's is new.
-        lasting = job.env_object.keys() - {SURROUNDINGS if env else None}
+        lasting = job.env_object.keys() - {None if env is None else SURROUNDINGS}
         changed = [
             k for k, v in identity["env_object"].items() if k in lasting and v != job.env_object[k]
         ]
@@ -172,11 +179,11 @@ class RunFolder:
         lines = path.read_bytes().splitlines() if path.exists() else []
         return [json.loads(line) for line in [line for line in lines if line.strip()][:rows]]
 
-    def rewind_logs(self, rows: int, records: dict[str, int]) -> None:
+    def rewind_logs(self, rows: int, records: dict[str, int], files: Sequence[str] = ()) -> None:
         """Drop what was logged after a checkpoint, which resuming is about to log again."""
         if not hosts.is_first():
             return
-        written = (Path(file).stem for file in RECORDS if (self.path / file).exists())
+        written = (x.stem for x in self.path.glob("*.jsonl") if x.name in files)
         for name, count in {"metrics": rows, **dict.fromkeys(written, 0), **records}.items():
             kept = "".join(json.dumps(row) + "\n" for row in self.read_log(count, name))
             replace_text(self.path / f"{name}.jsonl", kept)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jmarl.imports import is_file
+from jmarl.host.imports import is_file
 
 LIBRARIES = ("jmarl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "jaxmarl", "numpy")
 # These change a result by rounding at most; `steps` stands for the first.
@@ -24,15 +24,25 @@ class Record(NamedTuple):
         return json.dumps(self, sort_keys=True, default=str)
 
 
+def frozen_weights(config: Mapping[str, Any]) -> list[str]:
+    """The versions of the pretrained models that a run stands on."""
+    return [value for name, value in config["versions"].items() if name not in ("env", *LIBRARIES)]
+
+
 def method_of(config: Mapping[str, Any]) -> Record:
     settings = {
         name: value
         for name, value in config["algo"].items()
         if name not in {"name", *INCIDENTAL} and not name.endswith("devices")
     }
-    versions = config["versions"]
-    weights = [value for name, value in versions.items() if name not in ("env", *LIBRARIES)]
-    made_of = {"weights": "+".join(weights), "code": config["identity"]["code"]}
+    versions, own = config["versions"], config["identity"]
+    made_of = {"weights": "+".join(frozen_weights(config)), "code": own["code"]}
+    # Its learning rate and exploration did not fall as in a run of this length.
+    earlier = [each["steps"] for each in own.get("lengthenings", ()) if each["iteration"]]
+    made_of |= {
+        "init": own.get("init"),
+        "lengthened_from": earlier[0] if len(earlier) == 1 else earlier,
+    }
     values = settings | {"steps": config["steps"], "jmarl": versions.get("jmarl")}
     return Record(
         Path(config["algo"]["name"]).stem, values | {k: v for k, v in made_of.items() if v}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jmarl.errors import require
-from jmarl.user_code import ENTRY, Code, Source, kept_code
+from jmarl.host.user_code import ENTRY, Code, Source, kept_code
 
 BASELINE, FOLDER = "trained_baseline.py", "code"
 # For each file or module that the run names: each of its files, with its copy and its origin.

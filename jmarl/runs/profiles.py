@@ -63,7 +63,12 @@ def _written_by_user(cls: type, family: str | None) -> list[set[str]]:
 
     if cls is object or cls.__module__.startswith("jmarl."):
         return [set(), set(), set()]
-    shipped = [parts(relative) for relative in shipped_relatives(cls)]
+    shipped, declared = [parts(relative) for relative in shipped_relatives(cls)], parts(cls)[0]
+    for relative in shipped:
+        # Only a copy restates inherited values wholesale. Anywhere else, one was put on purpose.
+        if 2 * len(declared.keys() & relative[0]) <= len(relative[0]):
+            inherited = super(cls, cls)  # type: ignore[arg-type]
+            relative[0] = {k: v for k, v in relative[0].items() if v != getattr(inherited, k, None)}
     return [
         {
             name

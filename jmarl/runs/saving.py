@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jmarl.machine import host_memory
+from jmarl.host.machine import host_memory
 from jmarl.runs import checkpoints, hosts
 
 

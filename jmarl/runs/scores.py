@@ -26,7 +26,8 @@ def episode_figures(
             totals[f"return/{team}"] = members.sum(-1)
     if spec.has_wins:
         totals["win_rate"] = sums["wins"]
-    return {name: _means(total, sums["episodes"], failed) for name, total in totals.items()}
+    totals |= {name: total for name, total in sums.items() if name.startswith("info/")}
+    return {name: means(total, sums["episodes"], failed) for name, total in totals.items()}
 
 
 def require_ended(spec: EnvSpec, any_overlong: Any) -> None:
@@ -37,38 +38,15 @@ def require_ended(spec: EnvSpec, any_overlong: Any) -> None:
     )
 
 
-def held_out_figures(sums: Mapping[str, Any], failed: Collection[int] = ()) -> Figures:
-    counts = {
-        "held_out_loss": "held_out_steps",
-        "action_accuracy": "choices",
-        "action_error": "choices",
-    }
-    return {name: _means(sums[name], sums[n], failed) for name, n in counts.items() if name in sums}
-
-
-def mean_over_tasks(tasks: list[Figures]) -> Figures:
-    """The figures that every task has."""
-    return {
-        name: [known_mean(list(seed)) for seed in zip(*(t[name] for t in tasks), strict=True)]
-        for name in tasks[0]
-        if all(name in task for task in tasks)
-    }
-
-
 def update_figures(sums: Mapping[str, Any]) -> Figures:
-    """Means per update."""
+    """Means per update, and an `Auxiliary`'s per rollout."""
+    counts = {"mean": "updates", "rollout_mean": "rollouts"}
+    parts = {name: name.partition("/") for name in sums}
     return {
-        name.removeprefix("mean/"): _means(total, sums["updates"], ())
-        for name, total in sums.items()
-        if name.startswith("mean/")
+        own: means(sums[name], sums[counts[kind]], ())
+        for name, (kind, _, own) in parts.items()
+        if kind in counts
     }
-
-
-def tally_figures(sums: Mapping[str, Any], failed: Collection[int]) -> Figures:
-    """The means of a text run's tallies, and each stage's seconds per iteration."""
-    counts = {name: name.replace("sum/", "count/", 1) for name in sums if name.startswith("sum/")}
-    counts |= {name: "steps" for name in sums if name.startswith("seconds/")}
-    return {k.removeprefix("sum/"): _means(sums[k], sums[n], failed) for k, n in counts.items()}
 
 
 def known_mean(values: list[float | None]) -> float | None:
@@ -76,7 +54,7 @@ def known_mean(values: list[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def _means(totals: Any, counts: Any, failed: Collection[int]) -> list[float | None]:
+def means(totals: Any, counts: Any, failed: Collection[int]) -> list[float | None]:
     return [
         float(f"{total / count:.7g}")
         if count and math.isfinite(total) and index not in failed

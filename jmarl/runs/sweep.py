@@ -14,15 +14,16 @@ from typing import Any
 import jax
 
 from jmarl.errors import UsageError, require
-from jmarl.files import replace_text
+from jmarl.host.files import PathLike, replace_text
 from jmarl.runs import checkpoints, hosts
-from jmarl.runs.api import PathLike, World, env_config, program_for, require_updates, resume
+from jmarl.runs.api import checked_program, env_config, new_job, resume
 from jmarl.runs.folder import RunFolder, described
 from jmarl.runs.identity import method_of, task_of
 from jmarl.runs.job import Job
-from jmarl.runs.loggers import Loggers, require_loggers
-from jmarl.runs.resolve import make_job
-from jmarl.runs.training import Position, Training, finish, summary_of
+from jmarl.runs.loggers import Loggers
+from jmarl.runs.position import Position
+from jmarl.runs.program import program_for
+from jmarl.runs.training import Training, finish, summary_of
 from jmarl.settings.schema import shared_part
 
 FORMAT = 1
@@ -31,7 +32,7 @@ MOST_POINTS = 10_000
 
 def sweep(
     algo: PathLike,
-    env: str | World | None,
+    env: Any,
     grid: Mapping[str, Sequence[Any]],
     *,
     settings: Mapping[str, Any] | None = None,
@@ -58,23 +59,21 @@ def start_sweep(
 ) -> Path:
     require(len(configs) <= MOST_POINTS, f"A sweep has at most {MOST_POINTS:,} points.")
     require(not hosts.are_several(), "A sweep runs on one host. Give each host a part of it.")
-    jobs = [make_job(config, env) for config in configs]
+    jobs = [new_job(config, env) for config in configs]
     _require_distinct(jobs)
     folder = RunFolder.for_job(jobs[0], out)
     points = [RunFolder(folder.path / str(number)) for number in range(len(jobs))]
     again = hosts.was_requeued() and folder.sweep.exists()
     if again and all(point.holds(job) for job, point in zip(jobs, points, strict=True)):
         return resume_sweep(folder.path, env, quiet)
-    folder.require_unused()
+    folder.require_unused(jobs[0])
     require(not folder.figure.exists(), f"A sweep would overwrite {folder.figure}.")
     for job, point in zip(jobs, points, strict=True):
-        require_updates(job)
         require(job.run.eval_episodes, "A sweep ranks final scores, so it needs eval_episodes.")
-        require_loggers(job)
-        point.require_unused()
+        point.require_unused(job)
     batches = _batches(jobs)
     with folder.locked():
-        folder.require_unused()
+        folder.require_unused(jobs[0])
         for job, point in zip(jobs, points, strict=True):
             point.path.mkdir(exist_ok=True)
             point.write_job(job)
@@ -91,8 +90,9 @@ def resume_sweep(
         for numbers in batches:
             points = [RunFolder(folder.path / str(number)) for number in numbers]
             work = RunFolder(folder.path / f".batch-{numbers[0]}", resume_as=folder.path)
-            if len(points) == 1:
-                resume(points[0].path, env=env, quiet=quiet)
+            if len(points) == 1 or any(map(_was_lengthened, points)):
+                for point in points:
+                    resume(point.path, env=env, quiet=quiet)
             elif not all(point.summary.exists() for point in points):
                 own = [
                     jobs[n] if jobs else p.read_job(env)
@@ -106,6 +106,10 @@ def resume_sweep(
 def points_of(path: PathLike) -> list[RunFolder]:
     folder = RunFolder(path)
     return [RunFolder(folder.path / str(n)) for n in sorted(itertools.chain(*_plan(folder)))]
+
+
+def _was_lengthened(point: RunFolder) -> bool:
+    return bool(point.read_config()["identity"].get("lengthenings"))
 
 
 def _plan(folder: RunFolder) -> list[list[int]]:
@@ -139,7 +143,7 @@ def _batches(jobs: list[Job]) -> list[list[int]]:
         size = len(numbers)
         while True:
             try:
-                program_for(_joined([jobs[number] for number in numbers[:size]])).check()
+                checked_program(_joined([jobs[number] for number in numbers[:size]]))
                 break
             except UsageError:
                 if size == 1:
@@ -162,22 +166,28 @@ def _train_together(jobs: list[Job], points: list[RunFolder], work: RunFolder, q
     with work.locked():
         training = Training(program, work, quiet)
         state, scores = training.play_out()
-    learner, rows, seeds = jax.device_get(state.learner), work.read_log(), jobs[0].run.seeds
+    final = jax.device_get(program.parts(state, final=True) | training.best.as_part())
+    rows, seeds = work.read_log(), jobs[0].run.seeds
     for index, (job, point) in enumerate(zip(jobs, points, strict=True)):
         mine, whole = slice(index * seeds, (index + 1) * seeds), training.at
-        lanes = zip(job.lanes, program.job.lanes[mine], strict=True)
+        replicas = zip(job.replicas, program.job.replicas[mine], strict=True)
         own_rows = [row for number, row in enumerate(rows) if number // seeds % len(jobs) == index]
         at = Position(
             *(whole.steps[mine], whole.updates[mine], whole.iteration, len(own_rows)),
             compile_s=whole.compile_s,
             train_s=whole.train_s,
-            diverged={own: whole.diverged[lane] for own, lane in lanes if lane in whole.diverged},
+            best=whole.best[mine],
+            diverged={
+                own: whole.diverged[replica]
+                for own, replica in replicas
+                if replica in whole.diverged
+            },
         )
         with point.locked():
             if point.summary.exists():
                 continue
             checkpoints.keep_only(point.checkpoints, None)
-            parts = {"learner": jax.tree.map(lambda x, mine=mine: x[mine], learner)}
+            parts = jax.tree.map(lambda x, mine=mine: x[mine], final)
             checkpoints.save(point.checkpoints, at.iteration, parts | at.as_part(), final=True)
             point.rewind_logs(0, {})
             point.log(own_rows)

@@ -1,7 +1,6 @@
 """The host loop: call compiled chunks and, between them, log, evaluate and save."""
 
 import contextlib
-import dataclasses
 import logging
 import time
 from pathlib import Path
@@ -12,52 +11,23 @@ import numpy as np
 from jmarl.loops.rollout import FAULTS
 from jmarl.loops.trainer import TrainState
 from jmarl.runs import checkpoints, hosts
+from jmarl.runs.best import Best
 from jmarl.runs.curve import draw_curve
 from jmarl.runs.display import progress_bar
-from jmarl.runs.drift import draw_drift
 from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.interrupts import Interrupted, deferred_signals
 from jmarl.runs.job import Job
 from jmarl.runs.loggers import Loggers
-from jmarl.runs.program import Program
+from jmarl.runs.position import Position
+from jmarl.runs.program import Episodes, Program
 from jmarl.runs.saving import Saver
 from jmarl.runs.scores import Figures, known_mean, update_figures
+from jmarl.runs.warm_start import first_state
 
-EVALUATION_EPISODES = 128  # during a run
+DURING = Episodes(128, validation=True)
 CHUNK_S = 1.0  # about the longest wait for the progress bar or for Ctrl-C
 logger = logging.getLogger("jmarl")
-
-
-@dataclasses.dataclass
-class Position:
-    """How far a run has come. Lists have one entry per seed."""
-
-    steps: list[int]
-    updates: list[int]
-    iteration: int = 0
-    log_rows: int = 0
-    record_rows: dict[str, int] = dataclasses.field(default_factory=dict)  # of the other logs
-    compile_s: float = 0.0
-    train_s: float = 0.0
-    diverged: dict[str, int] = dataclasses.field(default_factory=dict)  # seed: its last good step
-    window: dict[str, Any] = dataclasses.field(default_factory=dict)  # sums since the last row
-
-    def failed(self, lanes: list[str]) -> list[int]:
-        """The indices of the seeds that diverged."""
-        return [index for index, lane in enumerate(lanes) if lane in self.diverged]
-
-    @property
-    def speed(self) -> float:
-        speed = sum(self.steps) / self.train_s
-        return round(speed) if speed >= 100 else float(f"{speed:.3g}")
-
-    @classmethod
-    def read(cls, checkpoint: Path) -> "Position":
-        return cls(**checkpoints.read_json(checkpoint, "position"))
-
-    def as_part(self) -> dict[str, Any]:
-        return {"position": checkpoints.Json(dataclasses.asdict(self))}
 
 
 class Training:
@@ -67,6 +37,7 @@ class Training:
         self.program, self.job, self.folder = program, program.job, folder
         self.quiet = quiet or not hosts.is_first()
         self.at = Position([0] * len(self.job.seeds), [0] * len(self.job.seeds))
+        self.best = Best(self.job.merits)
         self.latest: dict[str, float] = {}
         self.faults: dict[str, str] = {}  # for each seed, what its environment got wrong
         self.compiled_earlier_s = 0.0  # before this process
@@ -91,8 +62,8 @@ class Training:
                 state = self._train(state)
         scores = {}
         if job.run.eval_episodes:
-            sums = self.program.evaluate(state.learner, job.run.eval_episodes)
-            scores = job.score_figures(sums, self.at.failed(job.lanes))
+            sums = self.program.evaluate(state.learner, Episodes(job.run.eval_episodes))
+            scores = job.score_figures(sums, self.at.failed(job.replicas))
         self.at.compile_s = self.compiled_earlier_s + self.program.compile_s
         return state, scores
 
@@ -105,20 +76,27 @@ class Training:
             if job.tuned:
                 values = " ".join(f"{name}={value}" for name, value in job.tuned.items())
                 logger.info(f"Tuned for this task: {values}")
-        if saved:
-            self.at = Position.read(saved)
-        self.compiled_earlier_s = self.at.compile_s
-        state = program.start(saved, self._finished(), bool(run.evaluations or run.eval_episodes))
+        if not saved:
+            state = first_state(program, self.quiet)
+        else:
+            self.at = at = Position.read(saved)
+            self.compiled_earlier_s = at.compile_s
+            if at.best:
+                self.best = Best(job.merits, at.best, program.read_learner(saved, "best"))
+            if self._finished():
+                state = program.read_final(saved)
+            else:
+                state = program.start(saved, final=at.iteration == job.origin)
         hosts.wait()  # all have read the checkpoints
         checkpoints.drop_newer(self.folder.checkpoints, self.at.iteration)
-        self.folder.rewind_logs(self.at.log_rows, self.at.record_rows)
+        self.folder.rewind_logs(self.at.log_rows, self.at.record_rows, job.records)
         return state
 
     def _train(self, state: TrainState) -> TrainState:
         job, at, program = self.job, self.at, self.program
         log_at = _marks(job.iterations, job.run.log_points)
         evaluate_at = {log_at[mark - 1] for mark in _marks(len(log_at), job.run.evaluations)}
-        healthy = np.array([lane not in at.diverged for lane in job.lanes])
+        healthy = np.array([replica not in at.diverged for replica in job.replicas])
         length, saved_at, signal = 1, time.monotonic(), 0
         with (
             deferred_signals() as signals,
@@ -128,7 +106,7 @@ class Training:
             while not self._finished() and not signal:
                 mark = next(mark for mark in log_at if mark > at.iteration)
                 start, stop = at.iteration, min(at.iteration + length, mark)
-                began = time.perf_counter() - program.compile_s  # a text run compiles as it goes
+                began = time.perf_counter() - program.compile_s  # a program may compile as it goes
                 state, healthy, sums = program.chunk(state, healthy, start, stop)
                 took = time.perf_counter() - program.compile_s - began
                 self._note_divergence(healthy, sums)
@@ -156,16 +134,17 @@ class Training:
         return at.iteration >= self.job.iterations or len(at.diverged) == len(at.steps)
 
     def _note_divergence(self, healthy: np.ndarray, sums: dict[str, Any]) -> None:
-        for index, (lane, steps) in enumerate(zip(self.job.lanes, self.at.steps, strict=True)):
+        for index, (replica, steps) in enumerate(
+            zip(self.job.replicas, self.at.steps, strict=True)
+        ):
             if "faults" in sums and sums["faults"][index].any():  # replay may hold it for long
-                self.faults.setdefault(lane, FAULTS[(sums["faults"][index] > 0).argmax()])
-            if not healthy[index] and lane not in self.at.diverged:
-                self.at.diverged[lane] = steps
-                cause = f"The loss of seed {lane} turned non-finite."
-                if lane in self.faults:
-                    cause = (
-                        f"The environment gave seed {lane} {self.faults[lane]} that is not finite."
-                    )
+                self.faults.setdefault(replica, FAULTS[(sums["faults"][index] > 0).argmax()])
+            if not healthy[index] and replica not in self.at.diverged:
+                self.at.diverged[replica] = steps
+                cause = f"The loss of seed {replica} turned non-finite."
+                if replica in self.faults:
+                    given = self.faults[replica]
+                    cause = f"The environment gave seed {replica} {given} that is not finite."
                 logger.warning(
                     f"{cause} It keeps its parameters from step {steps:,} and gets no score."
                 )
@@ -184,11 +163,14 @@ class Training:
             at.record_rows[name] = at.record_rows.get(name, 0) + len(rows)
 
     def _log(self, state: TrainState, evaluate: bool) -> None:
-        at, job, failed = self.at, self.job, self.at.failed(self.job.lanes)
+        at, job, failed = self.at, self.job, self.at.failed(self.job.replicas)
         figures = job.training_figures(at.window, failed) | update_figures(at.window)
         if evaluate:
-            sums = self.program.evaluate(state.learner, EVALUATION_EPISODES)
-            figures |= {f"eval/{k}": v for k, v in job.score_figures(sums, failed).items()}
+            sums = self.program.evaluate(state.learner, DURING)
+            scores = job.score_figures(sums, failed)
+            figures |= {f"eval/{name}": values for name, values in scores.items()}
+            self.best = self.best.after(state.learner, scores, at.steps)
+            at.best = self.best.records
         rows = [
             {"seed": seed, "iteration": at.iteration, "steps": at.steps[index]}
             | {"updates": at.updates[index], "train_s": round(at.train_s, 3)}
@@ -209,11 +191,12 @@ class Training:
     def _save(self, state: TrainState, saver: Saver) -> None:
         at, finished = self.at, self._finished()
         at.compile_s = self.compiled_earlier_s + self.program.compile_s
-        parts = self.program.parts(state, finished) | at.as_part()
+        parts = self.program.parts(state, finished) | self.best.as_part() | at.as_part()
         saver.save(at.iteration, parts, finished)
 
 
 def summary_of(job: Job, at: Position, scores: Figures) -> dict[str, Any]:
+    extras = {"best_steps": [each["steps"] for each in at.best], "diverged": at.diverged}
     return {
         "seeds": job.seeds,
         "steps": min(at.steps),
@@ -222,14 +205,13 @@ def summary_of(job: Job, at: Position, scores: Figures) -> dict[str, Any]:
         "env_steps_per_s": at.speed,
         "updates_per_env_step": float(f"{sum(at.updates) / max(1, sum(at.steps)):.4g}"),
         "eval": scores,
-    } | ({"diverged": at.diverged} if at.diverged else {})
+    } | {name: value for name, value in extras.items() if value}
 
 
 def finish(job: Job, folder: RunFolder, summary: dict[str, Any]) -> None:
     """Draw the pictures. The summary comes last, as it marks the run as done."""
     draw_curve(folder.read_log(), job.title, job.step_name, folder.curve)
-    if drift := folder.read_log(name="drift"):
-        draw_drift(drift, folder.path / "drift.png")
+    job.draw_records(folder)
     folder.write_summary(summary)
 
 

@@ -7,56 +7,59 @@ from typing import Any
 from jmarl.errors import require
 
 
-def _recurrent(s: Any) -> bool:
-    return bool({s.torso, getattr(s, "central_torso", None)} & {"gru", "mingru"})
+def _recurrent(cfg: Any) -> bool:
+    return bool({cfg.torso, getattr(cfg, "central_torso", None)} & {"gru", "mingru"})
 
 
 def _rl_is(*trainers: str) -> Callable[[Any, Any], bool]:
-    return lambda s, _: getattr(s, "rl", trainers[0]) in trainers
+    return lambda cfg, _: getattr(cfg, "rl", trainers[0]) in trainers
 
 
-def _continuous(s: Any, spec: Any) -> bool:
+def _continuous(cfg: Any, spec: Any) -> bool:
     return type(spec.actions).__name__ == "Continuous"
 
 
 # For some settings: what they need, and the test of that on the settings and the spec or task.
 NEEDS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
-    "priority_alpha priority_beta": ("algo.replay=prioritised", lambda s, _: s.replay != "uniform"),
+    "priority_alpha priority_beta": (
+        "algo.replay=prioritised",
+        lambda cfg, _: cfg.replay != "uniform",
+    ),
     "window sequence_width step_width attention_heads state_tokens conditioning target_return": (
         "algo.torso=starformer",
-        lambda s, _: s.torso == "starformer",
+        lambda cfg, _: cfg.needs.window,
     ),
     "hidden_size": (
         "another torso; StARformer has algo.sequence_width and step_width",
-        lambda s, _: s.torso != "starformer",
+        lambda cfg, _: not cfg.needs.window,
     ),
     "activation layer_norm": (
         "a torso other than StARformer",
-        lambda s, _: s.torso != "starformer" or hasattr(s, "critic_size"),
+        lambda cfg, _: not cfg.needs.window or hasattr(cfg, "critic_size"),
     ),
-    "head_layers": ("algo.torso=gru or mingru", lambda s, _: _recurrent(s)),
-    "agent_id": ("algo.share_parameters=true", lambda s, _: s.share_parameters),
+    "head_layers": ("algo.torso=gru or mingru", lambda cfg, _: _recurrent(cfg)),
+    "agent_id": ("algo.share_parameters=true", lambda cfg, _: cfg.share_parameters),
     "action_noise target_noise target_noise_clip": ("continuous actions", _continuous),
-    "entropy_share": ("discrete actions", lambda s, spec: not _continuous(s, spec)),
-    "cql_samples": ("algo.penalty=global_raw", lambda s, _: s.penalty == "global_raw"),
-    "penalty": ("algo.cql_weight above 0", lambda s, _: s.cql_weight),
+    "entropy_share": ("discrete actions", lambda cfg, spec: not _continuous(cfg, spec)),
+    "cql_samples": ("algo.penalty=global_raw", lambda cfg, _: cfg.penalty == "global_raw"),
+    "penalty": ("algo.cql_weight above 0", lambda cfg, _: cfg.cql_weight),
     "gamma tau target_period": (
         "an algorithm that learns values",
-        lambda s, _: not getattr(s, "supervised", False),
+        lambda cfg, _: not getattr(cfg, "supervised", False),
     ),
     "gamma": ("a task of several turns", lambda _, task: getattr(task, "turns", 2) > 1),
-    "lora_alpha": ("algo.lora_rank above 0", lambda s, _: s.lora_rank),
-    "kl_penalty": ("algo.kl_weight above 0", lambda s, _: s.kl_weight),
-    "replay_rounds": ("algo.replay=nearest_k", lambda s, _: s.replay == "nearest_k"),
-    "replay_decay": ("algo.replay=lambda_decay", lambda s, _: s.replay == "lambda_decay"),
-    "comparator_lag": ("algo.comparator=history", lambda s, _: s.comparator == "history"),
-    "coordinator": ("algo.centralized=true", lambda s, _: s.centralized),
-    "warm_lr": ("algo.warm_steps above 0", lambda s, _: s.warm_steps),
+    "lora_alpha": ("algo.lora_rank above 0", lambda cfg, _: cfg.lora_rank),
+    "kl_penalty": ("algo.kl_weight above 0", lambda cfg, _: cfg.kl_weight),
+    "replay_rounds": ("algo.replay=nearest_k", lambda cfg, _: cfg.replay == "nearest_k"),
+    "replay_decay": ("algo.replay=lambda_decay", lambda cfg, _: cfg.replay == "lambda_decay"),
+    "comparator_lag": ("algo.comparator=history", lambda cfg, _: cfg.comparator == "history"),
+    "coordinator": ("algo.centralized=true", lambda cfg, _: cfg.centralized),
+    "warm_lr": ("algo.warm_steps above 0", lambda cfg, _: cfg.warm_steps),
     "reader_devices": (
         "a local reader",
-        lambda s, _: not s.reader_url and s.reader_model != "lookup",
+        lambda cfg, _: not cfg.reader_url and cfg.reader_model != "lookup",
     ),
-    "judge_devices": ("a local judge", lambda s, _: s.judge_model and not s.judge_url),
+    "judge_devices": ("a local judge", lambda cfg, _: cfg.judge_model and not cfg.judge_url),
     "standardise": ("algo.rl=magrpo", _rl_is("magrpo")),
     "baseline": ("algo.rl=maremax", _rl_is("maremax")),
     "critic critic_model critic_devices critic_lr value_weight": (
@@ -67,9 +70,9 @@ NEEDS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
 }
 
 
-def require_effect(s: Any, changed: Iterable[str], task: Any, own_code: bytes = b"") -> None:
+def require_effect(cfg: Any, changed: Iterable[str], task: Any, own_code: bytes = b"") -> None:
     """Refuse a `changed` setting that nothing would read. A user's baseline may read any."""
     for name in changed:
         if not re.search(rb"\b%b\b" % name.encode(), own_code):
             for needed, holds in (x for names, x in NEEDS.items() if name in names.split()):
-                require(holds(s, task), f"algo.{name} would have no effect. It needs {needed}.")
+                require(holds(cfg, task), f"algo.{name} would have no effect. It needs {needed}.")

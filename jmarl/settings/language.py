@@ -24,6 +24,8 @@ GAME = {"model": "scratch", "lora_rank": 0, "precision": "float32", "lr": 1e-2, 
 
 @settings
 class LanguageSettings:
+    program: ClassVar[str] = "jmarl.llm.program:TextProgram"
+    foreign_keys: ClassVar[dict[str, str]] = {"dataset": "a text task reads env.data"}
     presets: ClassVar[Presets] = {
         "text/game": GAME | {"max_new_tokens": 1, "prompts": 16, "microbatch_tokens": 256},
         "text/tldr": {"max_new_tokens": 96},

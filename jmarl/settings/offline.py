@@ -11,6 +11,8 @@ MPE = {"default_steps": 16_000, "batch_size": 8, "layers": 3, "hidden_size": 128
 
 @settings
 class OfflineSettings(TargetSettings):
+    program: ClassVar[str] = "jmarl.offline.program:OfflineProgram"
+    foreign_keys: ClassVar[dict[str, str]] = {}
     presets: ClassVar[Presets] = {"mpe": MPE, "smax": {"default_steps": 4_000}}
     # Whether the algorithm only imitates. Any other could copy its target from hindsight returns.
     supervised: ClassVar[bool] = False
@@ -18,17 +20,12 @@ class OfflineSettings(TargetSettings):
 
     batch_size: Size = 32  # episodes per update, on average; pieces where they are cut
     sequence_length: Size | None = None  # cut episodes into pieces of so many steps
-    previous_action: bool = False  # as an input of the agents
     reward_scale: Positive | None = None  # None: one over each task's standard deviation
     held_out: Fraction | None = None  # of the episodes; None: 0.05 without an environment, else 0
     device_gib: Positive | None = None  # more data is streamed; None: a quarter of the device
     default_steps: Steps = 10_000
     gamma: Fraction = 0.99
     tau: Rate = 0.02
-
-    @property
-    def needs_history(self) -> bool:
-        return self.previous_action or self.torso == "starformer"
 
 
 @settings

@@ -10,7 +10,6 @@ from typing import (
     Any,
     Literal,
     NamedTuple,
-    TypeVar,
     Union,
     dataclass_transform,
     get_args,
@@ -22,7 +21,6 @@ import jax
 
 from jmarl.errors import UsageError, require, unknown
 
-T = TypeVar("T")
 MAX_INT = 2**31 - 1  # JAX counts in 32 bits
 
 
@@ -44,7 +42,7 @@ Steps = Annotated[int, Rule(lambda x: x >= 1, "at least 1")]
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
-def settings(cls: type[T]) -> type[T]:
+def settings[T](cls: type[T]) -> type[T]:
     """Make `cls` a frozen dataclass and a pytree.
 
     Numeric hyperparameters are leaves, so a new value reuses the compiled program and can be
@@ -57,7 +55,7 @@ def settings(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(data, data_fields=leaves, meta_fields=static)
 
 
-def from_values(
+def from_values[T](
     cls: type[T], values: Mapping[str, Any], prefix: str = "", others: Sequence[str] = ()
 ) -> T:
     """Build settings from plain values, refusing unknown keys, wrong types and bad ranges.
@@ -74,13 +72,13 @@ def from_values(
     return cls(**{name: checked(prefix + name, given[name], hints[name]) for name in hints})
 
 
-def shared_part(s: Any) -> dict[str, Any]:
-    """The settings that the lanes of one vmapped program cannot vary: all but most floats.
+def shared_part(cfg: Any) -> dict[str, Any]:
+    """The settings that the replicas of one vmapped program cannot vary: all but most floats.
 
     Whole numbers count loops, and a branch on one would become a select.
     """
-    fixed = getattr(s, "used_on_host", ())
-    return {k: v for k, v in vars(s).items() if k in fixed or not isinstance(v, float)}
+    fixed = getattr(cfg, "used_on_host", ())
+    return {k: v for k, v in vars(cfg).items() if k in fixed or not isinstance(v, float)}
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:

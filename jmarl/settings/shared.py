@@ -1,6 +1,6 @@
 """Settings that several algorithms have in common. A baseline adds its own and retunes these."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from jmarl.kernels.products import resolved
 from jmarl.settings.schema import (
@@ -20,6 +20,16 @@ Presets = dict[str, dict[str, Any]]
 Torso = Literal["mlp", "gru", "mingru", "starformer"]
 Precision = Literal["auto", "float32", "tf32", "bfloat16"]
 Activation = Literal["relu", "tanh"]
+
+
+class Needs(NamedTuple):
+    """What a torso asks of the loop around it."""
+
+    history: bool = False  # its observations end with the previous action and a reward signal
+    window: bool = False  # its memory is its last `window` inputs, which replay need not store
+
+
+TORSO_NEEDS = {"starformer": Needs(history=True, window=True)}
 
 
 @settings
@@ -54,6 +64,10 @@ class NetworkSettings(StARformerSettings):
     def chosen_precision(self) -> str:
         return resolved(self.precision)
 
+    @property
+    def needs(self) -> Needs:
+        return TORSO_NEEDS.get(self.torso, Needs())
+
 
 @settings
 class LearnerSettings(NetworkSettings):
@@ -61,6 +75,7 @@ class LearnerSettings(NetworkSettings):
     # subclass's go on top of its parents', and a default that you edit on top of all.
     presets: ClassVar[Presets] = {}
 
+    previous_action: bool = False  # as an input of the agents
     default_steps: Steps = 2_000_000  # the length of a run that gives no `steps`
     gamma: Fraction = 0.9
     optimizer: Literal["adam", "radam", "rmsprop"] = "adam"
@@ -68,6 +83,10 @@ class LearnerSettings(NetworkSettings):
     lr_decay: Fraction = 1.0  # the share of `lr` that is gone, linearly, by the end of the run
     adam_eps: Positive = 1e-5
     max_grad_norm: Positive = 10.0
+
+    @property
+    def needs_history(self) -> bool:
+        return self.previous_action or self.needs.history
 
 
 @settings
@@ -78,12 +97,18 @@ class TargetSettings(LearnerSettings):
 
 @settings
 class OnlineSettings(LearnerSettings):
+    program: ClassVar[str] = "jmarl.online.program:OnlineProgram"
+    # Keys that other kinds of run take, with what to say about them.
+    foreign_keys: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("dataset", "unseen"), "it learns online, and bc from data"
+    )
     # What `profile=wide` puts on top of `presets`, keyed as they are. "" is for every task.
     wide: ClassVar[Presets] = {}
 
     num_envs: Size = 32  # per seed
     rollout_steps: Size | None = None  # per iteration; None: one episode, at most 50 steps
     reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
+    shaping_decay: NonNegative = 0.5  # the share of the run over which `Outcome.shaping` fades
     bootstrap_timeouts: bool = True  # false treats a time limit as the end of the game
 
 
@@ -193,7 +218,7 @@ class CriticSettings(NetworkSettings):
 
     @property
     def central_torso(self) -> str:
-        return self.critic_torso or ("gru" if self.torso == "starformer" else self.torso)
+        return self.critic_torso or ("gru" if self.needs.history else self.torso)
 
 
 @settings

@@ -1,6 +1,6 @@
 """Losses of the off-policy actor-critics: MADDPG, MATD3 and MASAC.
 
-Critic values are [T, batch, learner, head]: one learner for a team, one per agent for opponents.
+Critic values are [T, batch, column, head]: one learner for a team, one per agent for opponents.
 """
 
 import jax
@@ -21,7 +21,7 @@ def critic_goal(
     td_lambda: ArrayLike = 0.0,
     bonus: Array | None = None,
 ) -> Array:
-    """[T, batch, learner]: the return that bootstraps from the lowest head.
+    """[T, batch, column]: the return that bootstraps from the lowest head.
 
     `bonus` [T, batch, agent] is each agent's entropy term at the next step. A team gets the mean.
     """
@@ -45,7 +45,7 @@ def critic_loss(
 ) -> tuple[Array, Array]:
     """Squared errors summed over heads and averaged over real steps; and the errors."""
     require_shape("T, batch, learner, head", (None,) * 4, values=values)
-    require_shape("T, batch, learner", values.shape[:-1], goal=goal)
+    require_shape("T, batch, column", values.shape[:-1], goal=goal)
     errors = values - goal[..., None]
     return values.shape[-1] * td_loss(errors, valid, weight), errors
 

@@ -1,34 +1,31 @@
 """Advantages of completions that answer the same prompt. They take NumPy or JAX arrays."""
 
-from typing import TypeVar
-
 import numpy as np
 from jax import Array
 
 from jmarl.updates.shapes import require_same, require_shape
 
-A = TypeVar("A", Array, np.ndarray)
 LEAST_SPREAD = 1e-6
 
 
-def centred(returns: A) -> A:
+def centred[A: (Array, np.ndarray)](returns: A) -> A:
     """[..., sample] less its mean. Equal returns give exact zeros."""
     relative = returns - returns[..., :1]
     return relative - relative.mean(-1, keepdims=True)
 
 
-def standardised(returns: A, ddof: int = 0) -> A:
+def standardised[A: (Array, np.ndarray)](returns: A, ddof: int = 0) -> A:
     """[..., sample] centred, over its standard deviation."""
     return centred(returns) / returns.std(-1, keepdims=True, ddof=ddof).clip(min=LEAST_SPREAD)
 
 
-def leave_one_out(returns: A) -> A:
+def leave_one_out[A: (Array, np.ndarray)](returns: A) -> A:
     """[..., sample] less the mean of the other samples."""
     samples = returns.shape[-1]
     return centred(returns) * samples / (samples - 1)
 
 
-def per_completion(values: A, choice: np.ndarray) -> A:
+def per_completion[A: (Array, np.ndarray)](values: A, choice: np.ndarray) -> A:
     """[..., joint] -> [..., sample]: the mean over the joint actions that hold each completion.
 
     `choice` [joint] is the agent's completion in each joint action.
@@ -38,7 +35,7 @@ def per_completion(values: A, choice: np.ndarray) -> A:
     return values @ (holds / holds.sum(0))
 
 
-def token_kl(log_prob: A, reference: A) -> A:
+def token_kl[A: (Array, np.ndarray)](log_prob: A, reference: A) -> A:
     """An estimate of KL(π ‖ reference) from a token drawn from π, which is never negative."""
     require_same(log_prob=log_prob, reference=reference)
     gap = reference - log_prob

@@ -10,11 +10,12 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from jmarl.settings import LearnerSettings
 from jmarl.updates.shapes import require_same, require_scalars
 
 Params = Any
 Metrics = dict[str, Array]
+# One of optax's, or a function that makes one from the learning rate of the moment.
+Optimizer = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
     "radam": optax.radam,
@@ -30,13 +31,24 @@ class Learner(NamedTuple):
 
 
 def make_optimizer(
-    s: LearnerSettings, progress: ArrayLike = 0.0, lr: ArrayLike | None = None
+    cfg: Any,
+    progress: ArrayLike = 0.0,
+    lr: ArrayLike | None = None,
+    optimizer: Optimizer | None = None,
 ) -> optax.GradientTransformation:
-    """A clipped optimiser, with `lr` (or `s.lr`) decayed to `progress`, 0 to 1, of the run."""
-    rate = (s.lr if lr is None else lr) * (1 - s.lr_decay * jnp.asarray(progress))
-    descent = OPTIMIZERS[s.optimizer](rate, eps=s.adam_eps)
-    steps = optax.chain(optax.clip_by_global_norm(s.max_grad_norm), descent)
-    return optax.flatten(steps)  # a few kernels over one vector, instead of a few per array
+    """`optimizer`, with `lr` (or `cfg.lr`) decayed to `progress`, 0 to 1, of the run.
+
+    By default it is the one that `cfg.optimizer` names, after clipping to `cfg.max_grad_norm`.
+    """
+    rate = (cfg.lr if lr is None else lr) * (1 - cfg.lr_decay * jnp.asarray(progress))
+    if optimizer is not None:
+        return optimizer(rate) if callable(optimizer) else optimizer
+    return clipped(OPTIMIZERS[cfg.optimizer](rate, eps=cfg.adam_eps), cfg.max_grad_norm)
+
+
+def clipped(descent: optax.GradientTransformation, max_norm: Any) -> optax.GradientTransformation:
+    """Over all parameters as one vector, which takes a few kernels instead of a few per array."""
+    return optax.flatten(optax.chain(optax.clip_by_global_norm(max_norm), descent))
 
 
 def gradient_step(

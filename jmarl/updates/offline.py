@@ -20,7 +20,7 @@ from jmarl.updates.shapes import require_leading, require_same, require_scalars,
 def imitation_errors(policy: Categorical | Deterministic, outputs: Array, batch: Batch) -> Array:
     """[T, batch, agent]: −log π of the data's action, or its mean squared distance."""
     require_shape("T, batch, agent, action", (*batch.check(), None), outputs=outputs)
-    legal = batch.legal[: len(outputs)]
+    legal = batch.legal_for(policy.width)[: len(outputs)]
     if isinstance(policy, Categorical):
         return -policy.log_prob(outputs, legal, batch.action)
     require_same(outputs=outputs, action=batch.action)
@@ -47,7 +47,11 @@ def joint_penalty(
     `rivals` is [rival, T, batch, agent]. With the greedy action alone, this is its lead.
     """
     steps, size, agents = batch.check()
-    require_shape("T, batch, agent, action", (steps, size, agents, batch.legal.shape[-1]), q=q)
+    require_shape(
+        "T, batch, agent, action",
+        (steps, size, agents, batch.legal_for(q.shape[-1]).shape[-1]),
+        q=q,
+    )
     require_shape("rival, T, batch, agent", (None, *batch.action.shape), rivals=rivals)
     actions = jnp.concatenate([batch.action[None], rivals])
     utilities = jax.vmap(lambda action: pick(q, action, components))(actions)
@@ -71,7 +75,9 @@ def cql_penalty(
         return individual_penalty(q, batch, components)
     # The best of uniform scores is a uniform choice among the legal actions.
     scores = jax.random.uniform(key, (samples, *q.shape)) if kind == "global_raw" else q[None]
-    rivals = jax.vmap(lambda own: best_legal(own, batch.legal[: len(q)], components))(scores)
+    rivals = jax.vmap(
+        lambda own: best_legal(own, batch.legal_for(q.shape[-1])[: len(q)], components)
+    )(scores)
     return joint_penalty(q, batch, mix, rivals, components)
 
 
@@ -124,7 +130,7 @@ def icq_goal(
     never = jnp.zeros_like(batch.valid[:1])
     goes_on = jnp.concatenate([batch.valid[1:], never]) & ~(batch.terminated | batch.truncated)
     played = pick(q[1:], jnp.roll(batch.action, -1, 0), components)
-    expected = expected_utility(q[1:], logits[1:], batch.legal[1:], components)
+    expected = expected_utility(q[1:], logits[1:], batch.legal_for(q.shape[-1])[1:], components)
     later = total(shares[1:] * jnp.where(goes_on[..., None], played, expected), -1)
     later *= batch_weights(later / temperature, batch.valid & ~batch.terminated)
     reward = batch.reward[..., 0]
@@ -143,7 +149,9 @@ def icq_actor_loss(
     """Imitation, weighted by each agent's share [T, batch, agent] and its action's advantage."""
     require_shape("T, batch, agent", batch.check(), shares=shares)
     require_scalars(temperature=temperature)
-    baseline = expected_utility(q, logits, batch.legal[: len(q)], policy.components)
+    baseline = expected_utility(
+        q, logits, batch.legal_for(policy.width)[: len(q)], policy.components
+    )
     advantage = pick(q, batch.action, policy.components) - baseline
     weights = jax.lax.stop_gradient(shares) * batch_weights(advantage / temperature, batch.acting)
     return masked_mean(weights * imitation_errors(policy, logits, batch), batch.acting)

@@ -22,10 +22,16 @@ class Samples(NamedTuple):
     advantage: Array  # [T, batch, column]
     goal: Array  # [T, batch, column], in the critic's normalised units
     team: Array | None = None  # int [T, batch, agent], where teams oppose each other
+    value: Any = None  # like `goal`: the critic's at the rollout, where a loss clips values
 
     @property
     def for_critic(self) -> Batch:
         return self.batch._replace(memory=self.critic_memory)
+
+    @property
+    def teams(self) -> Array | None:
+        """int [agent], where teams oppose each other."""
+        return None if self.team is None else self.team[0, 0]
 
 
 class ValueScale(NamedTuple):
@@ -77,6 +83,28 @@ def advantages(
     return goal - values[:-1], goal
 
 
+def standardised_advantage(advantage: Array, acting: Array, team: Array | None = None) -> Array:
+    """[T, batch, agent or 1] -> [T, batch, agent], with mean 0 and variance 1 where `acting`.
+
+    That is within each `team` [agent], if given, since opponents' rewards have other scales.
+    """
+    require_shape("T, batch, agent", (None, None, None), acting=acting)
+    steps, size, agents = acting.shape
+    require_shape("T, batch, agent", (steps, size, {1, agents}), advantage=advantage)
+    require_shape("agent", (agents,), team=team)
+
+    def mean(x: Array) -> Array:
+        if team is None:
+            return masked_mean(x, acting)
+        mates = team[:, None] == team
+        total, count = ((mates * y.sum((0, 1))).sum(1) for y in (jnp.where(acting, x, 0), acting))
+        return total / jnp.maximum(count, 1)
+
+    advantage = jnp.broadcast_to(advantage, acting.shape)
+    advantage = advantage - mean(advantage)
+    return advantage / (jnp.sqrt(mean(jnp.square(advantage))) + 1e-8)
+
+
 def clipped_policy_loss(
     log_prob: Array,
     old_log_prob: Array,
@@ -87,26 +115,12 @@ def clipped_policy_loss(
 ) -> tuple[Array, Metrics]:
     """PPO's surrogate over the entries where `acting`; all arrays are [T, batch, agent].
 
-    A team's advantage may be [T, batch, 1]. Advantages are standardised over those entries:
-    within each `team` [agent], where that is given, since opponents' rewards have other scales.
+    A team's advantage may be [T, batch, 1]. It goes through `standardised_advantage`.
     """
     require_shape("T, batch, agent", (None, None, None), log_prob=log_prob)
     require_same(log_prob=log_prob, old_log_prob=old_log_prob, acting=acting)
-    steps, size, agents = log_prob.shape
-    require_shape("T, batch, agent", (steps, size, {1, agents}), advantage=advantage)
-    require_shape("agent", (agents,), team=team)
     require_scalars(clip=clip)
-
-    def mean(x: Array) -> Array:
-        if team is None:
-            return masked_mean(x, acting)
-        mates = team[:, None] == team
-        total, count = ((mates * y.sum((0, 1))).sum(1) for y in (jnp.where(acting, x, 0), acting))
-        return total / jnp.maximum(count, 1)
-
-    advantage = jnp.broadcast_to(advantage, log_prob.shape)
-    advantage = advantage - mean(advantage)
-    advantage = advantage / (jnp.sqrt(mean(jnp.square(advantage))) + 1e-8)
+    advantage = standardised_advantage(advantage, acting, team)
     log_ratio = jnp.where(acting, log_prob - old_log_prob, 0)
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
@@ -136,13 +150,13 @@ def ppo_loss(
     require_shape("T, batch, column", (steps, size, ...), values=values)
     require_shape("T, batch, column of `values`", (steps, size, columns), goal=samples.goal)
     require_scalars(value_weight=value_weight, entropy_weight=entropy_weight)
-    log_prob = policy.log_prob(outputs, batch.legal, batch.action)
-    team = None if samples.team is None else samples.team[0, 0]
+    legal = batch.legal_for(policy.width)
+    log_prob = policy.log_prob(outputs, legal, batch.action)
     policy_loss, metrics = clipped_policy_loss(
-        log_prob, batch.log_prob, samples.advantage, batch.acting, clip, team
+        log_prob, batch.log_prob, samples.advantage, batch.acting, clip, samples.teams
     )
     errors = values.reshape(samples.goal.shape) - samples.goal
     value_loss = 0.5 * masked_mean(jnp.square(errors), batch.valid)
-    entropy = masked_mean(policy.entropy(outputs, batch.legal), batch.acting)
+    entropy = masked_mean(policy.entropy(outputs, legal), batch.acting)
     total = policy_loss + value_weight * value_loss - entropy_weight * entropy
     return total, metrics | {"value_loss": value_loss, "entropy": entropy}

@@ -14,7 +14,7 @@ from jmarl.updates.choices import Components, best_legal, pick
 from jmarl.updates.returns import lambda_returns
 from jmarl.updates.shapes import require_same, require_scalars, require_shape
 
-# Utilities [T, batch, agent] and states [T, batch, feature] -> values [T, batch, learner].
+# Utilities [T, batch, agent] and states [T, batch, feature] -> values [T, batch, column].
 Mix = Callable[[Array, Array], Array]
 
 
@@ -40,19 +40,20 @@ def td_errors(
     double_q: bool = True,
     components: Components = None,
 ) -> Array:
-    """Value minus target, [T, batch, learner], from Q-values [T + 1, batch, agent, action].
+    """Value minus target, [T, batch, column], from Q-values [T + 1, batch, agent, action].
 
     The next action is the best legal one, judged by `q` with `double_q` and else by `q_target`.
     No gradient flows through the target.
     """
     steps, size, agents = batch.check()
-    outputs = {"q": q, "q_target": q_target, "legal": batch.legal}
-    require_shape("T + 1, batch, agent, action", (steps + 1, *batch.legal.shape[1:]), **outputs)
+    legal = batch.legal_for(q.shape[-1])
+    outputs = {"q": q, "q_target": q_target, "legal": legal}
+    require_shape("T + 1, batch, agent, action", (steps + 1, *legal.shape[1:]), **outputs)
     state = batch.global_state
-    best = best_legal((q if double_q else q_target)[1:], batch.legal[1:], components)
+    best = best_legal((q if double_q else q_target)[1:], legal[1:], components)
     later = (mix_target or mix)(pick(q_target[1:], best, components), state[1:])
     now = mix(pick(q[:-1], batch.action, components), state[:-1])
-    require_shape("T, batch, learner", (steps, size, {1, agents}), mix=now)
+    require_shape("T, batch, column", (steps, size, {1, agents}), mix=now)
     require_same(mix=now, mix_target=later)
     goal = lambda_returns(batch.reward, later, batch.terminated, batch.truncated, gamma, td_lambda)
     return now - jax.lax.stop_gradient(goal)

@@ -50,7 +50,8 @@ class Reading(NamedTuple):
         return jax.ops.segment_sum(per_token, self.owner, len(self.value))
 
 
-Loss = Callable[..., Array]  # (reading, **data) -> [sample]
+# (reading, **data) -> [sample], or that and a dict of metrics, each [sample], to log
+Loss = Callable[..., Any]
 
 
 def read(module: Any, variables: Any, rows: Rows, sampling: Sampling) -> Reading:
@@ -122,18 +123,21 @@ def add_gradient(
     sampling: Sampling,
     weight: Array,
     data: dict[str, Array],
-) -> tuple[Array, Params]:
+) -> tuple[tuple[Array, Params], dict[str, Array]]:
     """Add one microbatch's loss, summed with `weight` [sample], and its gradient to `total`.
 
-    The module's variables are the collections of `frozen` and of `params` together.
+    The module's variables are the collections of `frozen` and of `params` together. The loss's
+    metrics are returned beside the new total.
     """
 
-    def weighted(params: Params) -> Array:
-        each = loss(read(module, frozen | params, rows, sampling), **data)
-        require_shape("sample", rows.owner.shape, loss=each, weight=weight)
-        return (weight * each).sum()
+    def weighted(params: Params) -> tuple[Array, dict[str, Array]]:
+        found = loss(read(module, frozen | params, rows, sampling), **data)
+        each, metrics = found if isinstance(found, tuple) else (found, {})
+        require_shape("sample", rows.owner.shape, **metrics | {"loss": each, "weight": weight})
+        return (weight * each).sum(), metrics
 
-    return jax.tree.map(jnp.add, total, jax.value_and_grad(weighted)(params))
+    (value, metrics), grads = jax.value_and_grad(weighted, has_aux=True)(params)
+    return jax.tree.map(jnp.add, total, (value, grads)), metrics
 
 
 def adamw(

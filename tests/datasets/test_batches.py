@@ -1,4 +1,4 @@
-"""Packed lanes hold every step once, with the right neighbours."""
+"""Packed sequences hold every step once, with the right neighbours."""
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ def batches_of(path, spec=None, **settings):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_every_step_lies_in_one_lane_before_what_followed_it(seed, tmp_path):
+def test_every_step_lies_in_one_sequence_before_what_followed_it(seed, tmp_path):
     finals, length = seed % 2 == 0, [None, 3, 1][seed % 3]
     arrays = random_steps(episodes=40, finals=finals, seed=seed)
     count = len(arrays["obs"])
@@ -32,25 +32,25 @@ def test_every_step_lies_in_one_lane_before_what_followed_it(seed, tmp_path):
     following[ended] = arrays.get("final_obs", 0)
 
     found = []
-    for lanes in (batches.training, batches.held_out):
-        batch = batches.gather(lanes, slice(None))
-        lane, row = np.nonzero(batch.valid)
-        step = batch.reward[lane, row, 0].astype(int)
+    for sequences in (batches.training, batches.held_out):
+        batch = batches.gather(sequences, slice(None))
+        sequence, row = np.nonzero(batch.valid)
+        step = batch.reward[sequence, row, 0].astype(int)
         found.append(step)
-        assert_array_equal(batch.action[lane, row], arrays["action"][step])
-        assert_array_equal(batch.obs[lane, row + 1], following[step])
-        assert_array_equal(batch.terminated[lane, row], arrays["terminated"][step])
+        assert_array_equal(batch.action[sequence, row], arrays["action"][step])
+        assert_array_equal(batch.obs[sequence, row + 1], following[step])
+        assert_array_equal(batch.terminated[sequence, row], arrays["terminated"][step])
         # Returns stop, and memory clears, exactly where a piece does.
-        stops = (batch.terminated | batch.truncated)[lane, row]
-        assert_array_equal(stops, ~batch.valid[lane, row + 1])
-        assert_array_equal(batch.first[lane, row], ~np.roll(batch.valid, 1, 1)[lane, row])
-        assert not batch.first[lane, row + 1].any()
+        stops = (batch.terminated | batch.truncated)[sequence, row]
+        assert_array_equal(stops, ~batch.valid[sequence, row + 1])
+        assert_array_equal(batch.first[sequence, row], ~np.roll(batch.valid, 1, 1)[sequence, row])
+        assert not batch.first[sequence, row + 1].any()
     # Without its final observation, a truncated step has nothing to bootstrap from.
     assert sorted(np.concatenate(found)) == list(np.flatnonzero(finals | ~arrays["truncated"]))
     assert not set(episode[found[0]]) & set(episode[found[1]])
 
 
-def test_lanes_hold_little_padding(tmp_path):
+def test_sequences_hold_little_padding(tmp_path):
     batches = batches_of(jmarl.write_dataset(tmp_path / "a.h5", **random_steps(episodes=500)))
     assert len(batches.dataset.rows.obs) / batches.training.rows.size > 0.9
 

@@ -133,7 +133,7 @@ def test_a_malformed_stamp_is_named(stamp, tmp_path):
 
 
 def test_data_of_a_user_s_environment_says_how_to_evaluate(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("jmarl.runs.tasks.logger.warning", print)
+    monkeypatch.setattr("jmarl.offline.tasks.logger.warning", print)
     path = jmarl.write_dataset(tmp_path / "a.h5", **random_steps(), env="game.py")
     assert make_job({"algo": {"name": "bc"}, "dataset": str(path)}).env is None
     assert "add env=game.py" in capsys.readouterr().out

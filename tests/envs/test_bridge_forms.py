@@ -16,10 +16,10 @@ import jmarl
 from jmarl import UsageError
 from jmarl.envs.conformance import random_actions
 from jmarl.envs.pettingzoo import PettingZooEnv
+from jmarl.online.policy import Policy
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints
 from jmarl.runs.api import env_config
-from jmarl.runs.policy import Policy
-from jmarl.runs.program import Program
 from jmarl.runs.resolve import make_job
 
 KEY = jax.random.key(0)
@@ -81,6 +81,8 @@ def episode(env, seed=0):
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name[-1].isdigit() and "_v" in name])
 def test_every_shipped_parallel_environment_plays(name, monkeypatch):
+    if "multiwalker" in name:
+        pytest.importorskip("Box2D", reason="it has no wheel, and must be compiled")
     monkeypatch.setattr("jmarl.envs.pettingzoo_game.FEWEST_STEPS", 5)
     env = jmarl.make_env(f"pettingzoo/{name}", max_cycles=4, cooperative=True)
     points = episode(env)
@@ -181,7 +183,7 @@ def test_resuming_drops_the_episodes_of_an_environment_that_ignores_its_seed(see
 
     algo = {"name": "ippo", **TINY, "rollout_steps": 2}
     env = PettingZooEnv(Dice)
-    program = Program(make_job({"algo": algo, "env": env_config(env, None)}, env))
+    program = OnlineProgram(make_job({"algo": algo, "env": env_config(env, None)}, env))
     state = program.chunk(program.start(None, False, False), np.ones(1, bool), 0, 1)[0]
     checkpoints.save(tmp_path, 1, program.parts(state, False), False)
     players = program.start(tmp_path / "1", False, False).players
@@ -206,5 +208,6 @@ def test_a_module_in_the_current_folder_is_found_and_its_failure_is_one_line(
 
 
 def test_a_walker_may_fall_though_the_state_then_breaks():
+    pytest.importorskip("Box2D", reason="it has no wheel, and must be compiled")
     (name,) = (name for name in SHIPPED if "multiwalker_v" in name)
     assert episode(jmarl.make_env(f"pettingzoo/{name}"))[-1].outcome.terminated

@@ -9,6 +9,7 @@ from llm_support import assert_resumes, chat_server, first_step, logged, team_of
 
 import jmarl
 from jmarl import UsageError
+from jmarl.cli.overrides import compose
 from jmarl.llm.memory import grading, reading, tools
 from jmarl.llm.memory.keeper import Keeper, fresh
 from jmarl.llm.memory.store import CORE, KINDS, Memory
@@ -16,7 +17,6 @@ from jmarl.llm.memory.tools import DELETE, INSERT, UPDATE, written
 from jmarl.llm.network import Network
 from jmarl.llm.packing import Sample
 from jmarl.llm.tasks.streams import fact_stream
-from jmarl.overrides import compose
 from jmarl.runs.api import train_job
 from jmarl.runs.resolve import make_job
 from jmarl.updates.text import dual_clip_loss

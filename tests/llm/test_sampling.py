@@ -91,7 +91,7 @@ def test_accumulated_gradients_are_those_of_plain_sequences(remat):
     )
     for rows, members in batches:
         own = np.pad(weight[members], (0, 20 - len(members)))
-        total = add(total, variables, {}, rows, Sampling(0.7), own, {})
+        total, _ = add(total, variables, {}, rows, Sampling(0.7), own, {})
     assert len(batches) == 2
     expected = jax.jit(jax.value_and_grad(plain))(variables)
     jax.tree.map(partial(np.testing.assert_allclose, atol=2e-3, rtol=1e-3), total, expected)

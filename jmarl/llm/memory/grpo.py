@@ -23,19 +23,19 @@ from jmarl.updates.tokens import Sampling
 
 
 def memory_grpo(
-    s: MemorySettings, task: StreamTask, advantage: Callable[[np.ndarray], np.ndarray], loss: Loss
+    cfg: MemorySettings, task: StreamTask, advantage: Callable[[np.ndarray], np.ndarray], loss: Loss
 ) -> TextTrainer:
     """`advantage` maps a stream's rewards [rollout, chunk] to the same shape.
 
     `loss` gets `advantage`, `sampled` and `reference` for each token, and is averaged over tokens.
     """
     require_kind(task, StreamTask)
-    require(s.group_size >= 2, "algo.group_size must be at least 2.")
+    require(cfg.group_size >= 2, "algo.group_size must be at least 2.")
     require(
-        s.prompts * s.group_size <= MOST_ATTEMPTS,
+        cfg.prompts * cfg.group_size <= MOST_ATTEMPTS,
         f"algo.prompts × algo.group_size must be at most {MOST_ATTEMPTS:,}.",
     )
-    keeper, streams = Keeper(s), (*task.items, *task.held_out)
+    keeper, streams = Keeper(cfg), (*task.items, *task.held_out)
     require(
         keeper.judge or all(q["scoring"] != "judge" for x in streams for q in x["questions"]),
         "LongMemEval's answers are graded by a model. Name one with algo.judge_model.",
@@ -53,44 +53,47 @@ def memory_grpo(
             return agent.samples([view.prompt for view in views], texts)
 
         with step.tally.stage("warm_start"):
-            rollouts = keeper.roll_out(team, fresh(step.items(task.items, s.prompts)), teacher)
+            rollouts = keeper.roll_out(team, fresh(step.items(task.items, cfg.prompts)), teacher)
             samples = [entry.sample for own in rollouts for entry in own.entries]
-            step.lr_scale = (s.warm_lr or role.lr) / role.lr  # type: ignore[operator]
+            step.lr_scale = (cfg.warm_lr or role.lr) / role.lr  # type: ignore[operator]
             agent.learn(step, samples, negative_log_likelihood, Sampling(), _per_token(samples))
-        if step.count + 1 == s.warm_steps:
+        if step.count + 1 == cfg.warm_steps:
             agent.hold(agent.learner._replace(opt_state=None))
             for reference in team.named("reference"):
                 reference.copy_from(agent)
 
     def reinforce(team: Team, step: Step) -> None:
-        chosen = [x for x in step.items(task.items, s.prompts) for _ in range(s.group_size)]
+        chosen = [x for x in step.items(task.items, cfg.prompts) for _ in range(cfg.group_size)]
         with step.tally.stage("sample"):
             rollouts = keeper.roll_out(
                 team, fresh(chosen), keeper.sampling(team, step.rng("sample"))
             )
         rewards = keeper.rewards(team, chosen, rollouts, step.tally)
         groups = (
-            np.stack(rewards[at : at + s.group_size]) for at in range(0, len(chosen), s.group_size)
+            np.stack(rewards[at : at + cfg.group_size])
+            for at in range(0, len(chosen), cfg.group_size)
         )
         advantages = np.concatenate([advantage(group).ravel() for group in groups])
         samples = [entry.sample for own in rollouts for entry in own.entries]
         sampled = reference = [sample.log_prob for sample in samples]
         with step.tally.stage("reference"):
             for network in team.named("reference"):
-                reference = network.token_log_probs(samples, sampling_of(s))
+                reference = network.token_log_probs(samples, sampling_of(cfg))
         spread = [np.full(len(x.completion), a) for x, a in zip(samples, advantages, strict=True)]
         data: Any = {"advantage": spread, "sampled": sampled, "reference": reference}
         with step.tally.stage("update"):
-            team.agents[0].learn(step, samples, loss, sampling_of(s), _per_token(samples), **data)
+            team.agents[0].learn(step, samples, loss, sampling_of(cfg), _per_token(samples), **data)
 
     def iterate(team: Team, step: Step) -> None:
-        (imitate if step.count < s.warm_steps else reinforce)(team, step)
+        (imitate if step.count < cfg.warm_steps else reinforce)(team, step)
 
     def score(team: Team, step: Step, items: Sequence[Stream]) -> None:
         rollouts = keeper.roll_out(team, fresh(items), keeper.sampling(team, None))
         keeper.rewards(team, items, rollouts, step.tally)
 
-    reference = helper_roles(["reference_0"] * bool(s.kl_weight), [role], "reference", s, lr=None)
+    reference = helper_roles(
+        ["reference_0"] * bool(cfg.kl_weight), [role], "reference", cfg, lr=None
+    )
     return TextTrainer(keeper.roles | reference, iterate, score, ("reader", "judge"))
 
 

@@ -37,10 +37,10 @@ Policy = Callable[[list[tools.View], list[Rollout]], list[Sample]]
 
 
 class Keeper:
-    def __init__(self, s: MemorySettings) -> None:
-        self.s, agents = s, agent_roles(s, 1)
+    def __init__(self, cfg: MemorySettings) -> None:
+        self.cfg, agents = cfg, agent_roles(cfg, 1)
         self.reader, self.judge = (
-            reading.Frozen(x, s, agents["agent_0"]) for x in ("reader", "judge")
+            reading.Frozen(x, cfg, agents["agent_0"]) for x in ("reader", "judge")
         )
         self.roles = agents | self.reader.roles | self.judge.roles
 
@@ -52,12 +52,12 @@ class Keeper:
 
     def roll_out(self, team: Team, rollouts: list[Rollout], policy: Policy) -> list[Rollout]:
         """Take all of them through their chunks, side by side."""
-        s, size = self.s, functools.partial(token_count, team)
+        cfg, size = self.cfg, functools.partial(token_count, team)
         while active := [own for own in rollouts if len(own.entries) < len(own.chunks)]:
             views = [self._view(own.memory, own.chunks[len(own.entries)], size) for own in active]
             for own, view, sample in zip(active, views, policy(views, active), strict=True):
                 calls = tools.execute(
-                    sample.text, own.memory, view, lambda x: size(x) <= s.core_tokens
+                    sample.text, own.memory, view, lambda x: size(x) <= cfg.core_tokens
                 )
                 own.entries.append(Entry(view.prompt, sample, calls))
         return rollouts
@@ -70,7 +70,7 @@ class Keeper:
         asked: list[tuple[str, list[str]]] = []
         for stream, memory in zip(streams, memories, strict=True):
             texts = [question["question"] for question in stream["questions"]]
-            asked += zip(texts, reading.retrieve(memory, texts, self.s), strict=True)
+            asked += zip(texts, reading.retrieve(memory, texts, self.cfg), strict=True)
         kinds = [question["scoring"] == "mention" for question in questions]
         found = {
             brief: iter(
@@ -89,7 +89,7 @@ class Keeper:
         self, team: Team, streams: Sequence[Stream], rollouts: list[Rollout], tally: Tally
     ) -> list[np.ndarray]:
         """For each rollout [chunk]. Every term is logged."""
-        s, rewards = self.s, []
+        cfg, rewards = self.cfg, []
         with tally.stage("reader"):
             accuracies = self.accuracies(team, streams, [own.memory for own in rollouts])
         calls = [call for own in rollouts for entry in own.entries for call in entry.calls]
@@ -102,8 +102,8 @@ class Keeper:
             compression = 1 - kept / max(1, read)
             succeeded = np.array([_share([c.succeeded for c in e.calls], e) for e in own.entries])
             fitting = np.array([_share([next(fits) for _ in e.calls], e) for e in own.entries])
-            by_chunk = s.call_weight * succeeded + s.content_weight * fitting
-            rewards.append(accuracy + s.compression_weight * compression + by_chunk)
+            by_chunk = cfg.call_weight * succeeded + cfg.content_weight * fitting
+            rewards.append(accuracy + cfg.compression_weight * compression + by_chunk)
             terms = {"accuracy": accuracy, "compression": compression, "return": rewards[-1].mean()}
             for name, value in (
                 terms | {"valid_calls": succeeded, "fitting_calls": fitting}
@@ -117,10 +117,10 @@ class Keeper:
         return rewards
 
     def _view(self, memory: Memory, chunk: str, size: Callable[[str], int]) -> tools.View:
-        latest, related = self.s.shown_latest, self.s.shown_related
+        latest, related = self.cfg.shown_latest, self.cfg.shown_related
         while True:
-            view = tools.view_of(memory, chunk, latest, related, self.s.instructions)
-            if not (latest or related) or size(view.prompt) <= self.s.prompt_tokens:
+            view = tools.view_of(memory, chunk, latest, related, self.cfg.instructions)
+            if not (latest or related) or size(view.prompt) <= self.cfg.prompt_tokens:
                 return view
             latest, related = latest // 2, related // 2
 
@@ -141,7 +141,7 @@ class MemoryAgent:
         return [call for entry in rollout.entries for call in entry.calls]
 
     def ask(self, question: str) -> str:
-        (notes,) = reading.retrieve(self.memory, [question], self.keeper.s)
+        (notes,) = reading.retrieve(self.memory, [question], self.keeper.cfg)
         return reading.read(self.keeper.reader, self.team, [(question, notes)])[0]
 
 

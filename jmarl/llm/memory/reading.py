@@ -1,6 +1,5 @@
 """The frozen reader that answers from a memory, and the judge of calls and answers."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Sequence
@@ -12,11 +11,10 @@ from jmarl.errors import require
 from jmarl.llm.memory.grading import grade
 from jmarl.llm.memory.store import CORE, KINDS, Memory, bm25_ranking, sentences_of, words_of
 from jmarl.llm.memory.tools import DELETE, Call
-from jmarl.llm.responders import greedy
+from jmarl.llm.responders import Responder
 from jmarl.llm.roles import Role, helper_roles
 from jmarl.llm.tasks.streams import Question
 from jmarl.llm.team import Team
-from jmarl.llm.thinking import without_thinking
 from jmarl.settings.memory import MemorySettings
 
 LOOKUP = "lookup"
@@ -29,32 +27,23 @@ FITTING = {
 TIME = r"\d|yesterday|today|tomorrow|(mon|tues|wednes|thurs|fri|satur|sun)day|morning|evening|night"
 
 
-class Frozen:
+class Frozen(Responder):
     """The reader or the judge: a network of the team, a model at an endpoint, or neither."""
 
-    def __init__(self, name: str, s: MemorySettings, agent: Role) -> None:
-        model, url = getattr(s, f"{name}_model"), getattr(s, f"{name}_url")
+    def __init__(self, name: str, cfg: MemorySettings, agent: Role) -> None:
+        model, url = getattr(cfg, f"{name}_model"), getattr(cfg, f"{name}_url")
         require(model or not url, f"algo.{name}_url needs algo.{name}_model, a model's name.")
-        self.name, self.s, self.endpoint, self.roles = name, s, None, {}
-        if url:
-            from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
-
-            self.endpoint = Endpoint(model, url, thinking=s.thinking, whole=True)
-        elif model != LOOKUP and (model or name == "reader"):
-            self.roles = helper_roles([name], [agent], name, s, owns="nothing", lr=None)
+        super().__init__(model, url, thinking=cfg.thinking, whole=True)
+        self.name, self.cfg, self.roles = name, cfg, {}
+        if not url and model != LOOKUP and (model or name == "reader"):
+            self.roles = helper_roles([name], [agent], name, cfg, owns="nothing", lr=None)
 
     def __bool__(self) -> bool:
         return bool(self.endpoint or self.roles)
 
     def ask(self, team: Team, prompts: Sequence[str], room: int = SHORT) -> list[str]:
-        """Greedily, so each distinct prompt is asked once."""
-        distinct, room = list(dict.fromkeys(prompts)), self.s.answer_tokens or room
-        if self.endpoint:
-            answers = dataclasses.replace(self.endpoint, max_new_tokens=room)(distinct)
-        else:
-            answers = list(map(without_thinking, greedy(team.networks[self.name], distinct, room)))
-        by_prompt = dict(zip(distinct, answers, strict=True))
-        return [by_prompt[prompt] for prompt in prompts]
+        room = self.cfg.answer_tokens or room
+        return self.respond(lambda: team.networks[self.name], prompts, room)
 
     def agrees(self, team: Team, questions: Sequence[str]) -> list[bool]:
         replies = self.ask(team, [f"{question}\nAnswer yes or no." for question in questions])
@@ -67,13 +56,13 @@ class Frozen:
         return [verdict[:1] == ["yes"] for verdict in verdicts]
 
 
-def retrieve(memory: Memory, questions: Sequence[str], s: MemorySettings) -> list[list[str]]:
+def retrieve(memory: Memory, questions: Sequence[str], cfg: MemorySettings) -> list[list[str]]:
     """For each question the core, and BM25's best entries of each list, oldest first."""
     notes = [[memory.core] * bool(memory.core) for _ in questions]
     for entries in memory.lists.values():
         texts = list(entries.texts.values())
-        for own, ranking in zip(notes, bm25_ranking(texts, questions, s.retrieved), strict=True):
-            fits = np.cumsum([len(texts[i]) for i in ranking]) <= s.reader_characters / len(KINDS)
+        for own, ranking in zip(notes, bm25_ranking(texts, questions, cfg.retrieved), strict=True):
+            fits = np.cumsum([len(texts[i]) for i in ranking]) <= cfg.reader_characters / len(KINDS)
             own += [texts[i] for i in sorted(itertools.compress(ranking, fits))]
     return notes
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jmarl.errors import UsageError, require
-from jmarl.files import replace_text
+from jmarl.host.files import replace_text
 
 FORMAT = 1
 CORE, KINDS = "core_memory", ("semantic_memory", "episodic_memory")

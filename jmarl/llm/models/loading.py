@@ -14,14 +14,14 @@ import jax
 import numpy as np
 
 from jmarl.errors import UsageError, require
-from jmarl.imports import defined_in, is_file
+from jmarl.host.imports import defined_in, is_file
+from jmarl.host.machine import device_memory
 from jmarl.llm.models.config import DecoderConfig, decoder_config
 from jmarl.llm.models.decoder import Decoder
 from jmarl.llm.models.lora import merged
 from jmarl.llm.models.scratch import is_scratch, scratch_folder
 from jmarl.llm.models.tokenizer import Tokenizer, Tokens
 from jmarl.llm.models.weights import Weights, read_json, write_weights
-from jmarl.machine import device_memory
 from jmarl.settings.language import LanguageSettings
 
 GENERATION = "generation_config.json"
@@ -76,21 +76,27 @@ class LanguageModel:
 
 
 def load_model(
-    name: str, s: LanguageSettings | None = None, words: Sequence[str] = ()
+    name: str, cfg: LanguageSettings | None = None, words: Sequence[str] = ()
 ) -> LanguageModel:
     """The model that `algo.model=name` means. `words` are a scratch model's vocabulary."""
-    s = s or LanguageSettings()
+    cfg = cfg or LanguageSettings()
     if is_file(name):
         return defined_in(name, "model", LanguageModel)
     folder = scratch_folder(name, tuple(words)) if is_scratch(name) else _folder(name)
     config = _config(folder, name)
-    weights, tokenizer = Weights(folder, config), Tokenizer.from_folder(folder, s.chat, s.thinking)
+    weights, tokenizer = (
+        Weights(folder, config),
+        Tokenizer.from_folder(folder, cfg.chat, cfg.thinking),
+    )
     require(
         tokenizer.size <= config.vocabulary,
         f"{name} has {tokenizer.size} tokens, and embeddings for only {config.vocabulary}.",
     )
-    lora_scale, room = s.lora_alpha / max(s.lora_rank, 1), device_memory(jax.local_devices()[0])[0]
-    module = Decoder(weights.config, s.chosen_precision, s.remat, lora_scale, room)
+    lora_scale, room = (
+        cfg.lora_alpha / max(cfg.lora_rank, 1),
+        device_memory(jax.local_devices()[0])[0],
+    )
+    module = Decoder(weights.config, cfg.chosen_precision, cfg.remat, lora_scale, room)
     return LanguageModel(module, weights, tokenizer, config.context)
 
 

@@ -18,78 +18,81 @@ TAG = re.compile(r"<(/?agent_\d+)>")
 
 
 class Comparator:
-    def __init__(self, s: OnlinePairSettings, agents: int) -> None:
-        kind, self.s, self.agents = s.comparator, s, agents
+    def __init__(self, cfg: OnlinePairSettings, agents: int) -> None:
+        kind, self.cfg, self.agents = cfg.comparator, cfg, agents
         require(
-            (kind in ("model", "api")) == (s.comparator_model is not None),
+            (kind in ("model", "api")) == (cfg.comparator_model is not None),
             "algo.comparator_model goes with algo.comparator=model or api, and they need it.",
         )
         require(
-            (kind == "api") == bool(s.comparator_url),
+            (kind == "api") == bool(cfg.comparator_url),
             "algo.comparator=api goes with a comparator_url.",
         )
         require(
-            kind not in ("current", "api") or s.comparator_devices is None,
+            kind not in ("current", "api") or cfg.comparator_devices is None,
             f"algo.comparator={kind} has no network to place. Try algo.comparator=current_copy.",
         )
         require(
-            s.coordinator < agents, f"algo.coordinator must be below {agents}, the agents' number."
+            cfg.coordinator < agents,
+            f"algo.coordinator must be below {agents}, the agents' number.",
         )
-        self.speakers = [s.coordinator] if s.centralized else list(range(agents))
-        self.limit = s.max_new_tokens * (agents if s.centralized else 1)
-        self.slots = {"current": 0, "api": 0, "history": s.comparator_lag}.get(kind, 1)
-        if s.comparator_url:
+        self.speakers = [cfg.coordinator] if cfg.centralized else list(range(agents))
+        self.limit = cfg.max_new_tokens * (agents if cfg.centralized else 1)
+        self.slots = {"current": 0, "api": 0, "history": cfg.comparator_lag}.get(kind, 1)
+        if cfg.comparator_url:
             from jmarl.llm.endpoint import Endpoint  # its SDK is slow to import
 
-            models = per_agent("comparator_model", s.comparator_model, len(self.speakers))
+            models = per_agent("comparator_model", cfg.comparator_model, len(self.speakers))
             self.endpoints = [
-                Endpoint(m, s.comparator_url, self.limit, s.temperature, thinking=s.thinking)
+                Endpoint(m, cfg.comparator_url, self.limit, cfg.temperature, thinking=cfg.thinking)
                 for m in models
             ]
 
     @property
     def roles(self) -> dict[str, Role]:
         """History has a set of snapshots for each round of its lag."""
-        like = [list(agent_roles(self.s, self.agents).values())[agent] for agent in self.speakers]
-        owns = "nothing" if self.s.comparator == "model" else like[0].owns
+        like = [list(agent_roles(self.cfg, self.agents).values())[agent] for agent in self.speakers]
+        owns = "nothing" if self.cfg.comparator == "model" else like[0].owns
         roles: dict[str, Role] = {}
         for slot in range(self.slots):
             names = [f"comparator{slot}_{agent}" for agent in self.speakers]
             roles |= helper_roles(
-                names, like, "comparator", self.s, owns=owns, lr=None, parked=True
+                names, like, "comparator", self.cfg, owns=owns, lr=None, parked=True
             )
         return roles
 
     def respond(self, team: Team, step: Step, prompts: Sequence[Sequence[str]]) -> Responses:
         """For `prompts` [item][agent]. To be called once, at the start of each round."""
-        s, agents = self.s, [team.agents[agent] for agent in self.speakers]
+        cfg, agents = self.cfg, [team.agents[agent] for agent in self.speakers]
         asked = (
             [list(map(joint_prompt, prompts))]
-            if s.centralized
+            if cfg.centralized
             else list(zip(*prompts, strict=True))
         )
-        if s.comparator == "api":
-            repeated = ([prompt for prompt in own for _ in range(s.candidates)] for own in asked)
+        if cfg.comparator == "api":
+            repeated = ([prompt for prompt in own for _ in range(cfg.candidates)] for own in asked)
             flat = zip(
                 *(ask(own) for ask, own in zip(self.endpoints, repeated, strict=True)), strict=True
             )
             found = [
-                [Response(texts=list(next(flat)), tokens=None) for _ in range(s.candidates)]
+                [Response(texts=list(next(flat)), tokens=None) for _ in range(cfg.candidates)]
                 for _ in prompts
             ]
         else:
-            slot = step.count // s.round_steps % max(1, self.slots)
+            slot = step.count // cfg.round_steps % max(1, self.slots)
             networks = team.named(f"comparator{slot}") or agents
-            if s.comparator == "current_copy":
+            if cfg.comparator == "current_copy":
                 _copy(agents, networks)
             with contextlib.ExitStack() as stack:
                 for network in networks:
                     stack.enter_context(network.awake())
-                answers = answer(networks, asked, s.candidates, step.rng("comparator"), self.limit)
-            found = responses_of(answers, own_tokens=s.comparator != "model")
-            if s.comparator == "history":  # this slot is next read `comparator_lag` rounds on
+                answers = answer(
+                    networks, asked, cfg.candidates, step.rng("comparator"), self.limit
+                )
+            found = responses_of(answers, own_tokens=cfg.comparator != "model")
+            if cfg.comparator == "history":  # this slot is next read `comparator_lag` rounds on
                 _copy(agents, networks)
-        if s.centralized:
+        if cfg.centralized:
             return [[sections(each["texts"][0], self.agents) for each in own] for own in found]
         return found
 

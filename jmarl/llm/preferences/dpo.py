@@ -21,10 +21,12 @@ from jmarl.settings.preferences import DPOSettings
 from jmarl.updates.text import Reading
 
 
-def dpo(s: DPOSettings, source: OfflinePairs, loss: Callable[[Array, Array], Array]) -> TextTrainer:
+def dpo(
+    cfg: DPOSettings, source: OfflinePairs, loss: Callable[[Array, Array], Array]
+) -> TextTrainer:
     """`loss` takes the margins of log π [pair, agent], under the policy and under the reference."""
     require(
-        not s.kl_weight and s.minibatches == 1,
+        not cfg.kl_weight and cfg.minibatches == 1,
         "MADPO has algo.beta and algo.batch_size in place of kl_weight and minibatches.",
     )
     agents, loss_and_slope = source.task.agents, jax.jit(jax.value_and_grad(loss))
@@ -43,16 +45,16 @@ def dpo(s: DPOSettings, source: OfflinePairs, loss: Callable[[Array, Array], Arr
         if within == 0:
             begin_round(team, step)
         if pairs := source.training_pairs(team, step):
-            batch = step.items(pairs, min(s.batch_size, len(pairs)), within)
+            batch = step.items(pairs, min(cfg.batch_size, len(pairs)), within)
             reference = np.array([pair["reference"] for pair in batch])
             with step.tally.stage("update"):
                 contrasts = [_contrast(net, agent, batch) for agent, net in enumerate(team.agents)]
                 value = descend(step, contrasts, _log_prob, lambda x: loss_and_slope(x, reference))
             step.tally.add("preference_loss", value)
 
-    references = reference_roles(s, agents) if s.use_reference else {}
+    references = reference_roles(cfg, agents) if cfg.use_reference else {}
     roles = {name: role._replace(parked=True) for name, role in references.items()}
-    roles = agent_roles(s, agents) | roles | source.roles
+    roles = agent_roles(cfg, agents) | roles | source.roles
     return TextTrainer(roles, iterate, partial(score_greedily, source.task))
 
 

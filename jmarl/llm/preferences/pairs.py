@@ -26,15 +26,15 @@ class Pair(TypedDict):
 
 
 def chosen_meetings(
-    first: np.ndarray, second: np.ndarray, s: PairSettings, rng: np.random.Generator
+    first: np.ndarray, second: np.ndarray, cfg: PairSettings, rng: np.random.Generator
 ) -> np.ndarray:
     """Which to keep of the meetings with these rewards [meeting]. `second` is the comparator's."""
     untied = rng.permutation(np.flatnonzero(first != second))
     gap = np.abs(first - second)[untied]
     keys: dict[str, Any] = {"reward_gap": [-gap], "comparator_reward": [-gap, -second[untied]]}
-    if s.pair_selection in keys:
-        untied = untied[np.lexsort(keys[s.pair_selection])]
-    return untied if s.pair_selection == "all" else untied[: s.pairs]
+    if cfg.pair_selection in keys:
+        untied = untied[np.lexsort(keys[cfg.pair_selection])]
+    return untied if cfg.pair_selection == "all" else untied[: cfg.pairs]
 
 
 def ranked(prompts: Sequence[str], one: Response, other: Response) -> Pair:
@@ -61,17 +61,17 @@ def read_pairs(path: str, agents: int) -> list[Pair]:
     return pairs
 
 
-def kept_rounds(rounds: list[list[Pair]], s: OnlinePairSettings) -> list[list[Pair]]:
-    return rounds[-{"current": 1, "nearest_k": s.replay_rounds}.get(s.replay, 0) :]
+def kept_rounds(rounds: list[list[Pair]], cfg: OnlinePairSettings) -> list[list[Pair]]:
+    return rounds[-{"current": 1, "nearest_k": cfg.replay_rounds}.get(cfg.replay, 0) :]
 
 
 def replayed(
-    rounds: list[list[Pair]], s: OnlinePairSettings, rng: np.random.Generator
+    rounds: list[list[Pair]], cfg: OnlinePairSettings, rng: np.random.Generator
 ) -> list[Pair]:
     """As many pairs as the newest round has: a round is drawn for each, and then a pair of it."""
     if not rounds[-1]:
         return []
-    decay = s.replay_decay if s.replay == "lambda_decay" else 1.0
+    decay = cfg.replay_decay if cfg.replay == "lambda_decay" else 1.0
     weights = decay ** np.arange(len(rounds))[::-1] * [bool(pairs) for pairs in rounds]
     counts = rng.multinomial(len(rounds[-1]), weights / weights.sum())
     return [

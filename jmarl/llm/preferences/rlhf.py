@@ -23,7 +23,7 @@ NAME = "reward_model"
 
 
 def rlhf(
-    s: RewardModelSettings,
+    cfg: RewardModelSettings,
     source: OfflinePairs,
     inner: TextTrainer,
     loss: Callable[[Array], Array],
@@ -34,13 +34,13 @@ def rlhf(
 
     def fit(model: Network, pairs: list[Pair], step: Step) -> None:
         prompts = list(dict.fromkeys(tuple(pair["prompts"]) for pair in pairs))
-        count = min(len(prompts) - 1, round(s.reward_held_out * len(prompts)))
+        count = min(len(prompts) - 1, round(cfg.reward_held_out * len(prompts)))
         aside = {prompts[index] for index in step.rng(NAME).permutation(len(prompts))[:count]}
         training = [pair for pair in pairs if tuple(pair["prompts"]) not in aside]
         model.reset(step.rng(NAME))
-        for _ in range(s.reward_epochs):
+        for _ in range(cfg.reward_epochs):
             order = step.rng(NAME).permutation(len(training))
-            for batch in np.array_split(order, -(-len(order) // s.reward_batch)):
+            for batch in np.array_split(order, -(-len(order) // cfg.reward_batch)):
                 contrast = contrast_of(model, [training[index] for index in batch])
                 step.tally.add("preference_loss", descend(step, [contrast], score, loss_and_slope))
         model.hold(model.learner._replace(opt_state=None))
@@ -63,8 +63,8 @@ def rlhf(
             inner.iterate(team, step)
 
     first = inner.roles["agent_0"]
-    owns = "nothing" if s.reward_frozen else first.owns
-    own = helper_roles([NAME], [first], "reward", s, owns=owns, outputs=1, parked=True)
+    owns = "nothing" if cfg.reward_frozen else first.owns
+    own = helper_roles([NAME], [first], "reward", cfg, owns=owns, outputs=1, parked=True)
     return TextTrainer(inner.roles | own | source.roles, iterate, inner.score)
 
 

@@ -23,11 +23,11 @@ logger = logging.getLogger("jmarl")
 class OfflinePairs:
     """One round: from the user's file, or among the first policy's own responses."""
 
-    def __init__(self, s: PairSettings, task: TextTask) -> None:
+    def __init__(self, cfg: PairSettings, task: TextTask) -> None:
         require_kind(task, TextTask)
         require(task.turns == 1, "Preferences are over single turns. Set env.turns=1.")
-        self.s, self.task = s, task
-        self.given = pairs.read_pairs(s.pairs_file, task.agents) if s.pairs_file else None
+        self.cfg, self.task = cfg, task
+        self.given = pairs.read_pairs(cfg.pairs_file, task.agents) if cfg.pairs_file else None
         self.roles: dict[str, Role] = {}
 
     def place(self, step: Step) -> tuple[int, int]:
@@ -58,22 +58,22 @@ class OfflinePairs:
 
     def _generated(self, team: Team, step: Step, judge: Judge | None) -> list[Pair]:
         nodes, responses, rewards = self._policy(team, step, judge)
-        first, second = np.triu_indices(self.s.candidates, 1)
+        first, second = np.triu_indices(self.cfg.candidates, 1)
         return [
             pairs.ranked(node.prompts, own[first[index]], own[second[index]])
             for node, own, reward in zip(nodes, responses, rewards, strict=True)
             for index in pairs.chosen_meetings(
-                reward[first], reward[second], self.s, step.rng("pairs")
+                reward[first], reward[second], self.cfg, step.rng("pairs")
             )
         ]
 
     def _policy(self, team: Team, step: Step, judge: Judge | None) -> Any:
         """This round's nodes, the policy's responses, and their rewards [item, candidate]."""
-        count = min(self.s.pair_prompts, len(self.task.items))
+        count = min(self.cfg.pair_prompts, len(self.task.items))
         nodes = roots(self.task, step.items(self.task.items, count, self.place(step)[0]))
         prompts = list(zip(*(node.prompts for node in nodes), strict=True))
         with step.tally.stage("sample"):
-            answers = answer(team.agents, prompts, self.s.candidates, step.rng("candidates"))
+            answers = answer(team.agents, prompts, self.cfg.candidates, step.rng("candidates"))
         responses = responses_of(answers)
         return nodes, responses, self._rewarded(nodes, responses, step, judge, "return")
 
@@ -95,23 +95,23 @@ class OfflinePairs:
 class OnlinePairs(OfflinePairs):
     """A round every `round_steps` iterations, against a comparator, and replay of earlier ones."""
 
-    s: OnlinePairSettings
+    cfg: OnlinePairSettings
 
-    def __init__(self, s: OnlinePairSettings, task: TextTask) -> None:
-        require(not s.pairs_file, "algo.pairs_file is for madpo and marlhf, which learn offline.")
-        super().__init__(s, task)
-        self.comparator = Comparator(s, task.agents)
+    def __init__(self, cfg: OnlinePairSettings, task: TextTask) -> None:
+        require(not cfg.pairs_file, "algo.pairs_file is for madpo and marlhf, which learn offline.")
+        super().__init__(cfg, task)
+        self.comparator = Comparator(cfg, task.agents)
         self.roles = self.comparator.roles
 
     def place(self, step: Step) -> tuple[int, int]:
-        return divmod(step.count, self.s.round_steps)
+        return divmod(step.count, self.cfg.round_steps)
 
     def training_pairs(self, team: Team, step: Step) -> list[Pair]:
         rng = stream(step.seed, "replay", self.place(step)[0])  # the same all through a round
-        return pairs.replayed(team.notes["rounds"], self.s, rng)
+        return pairs.replayed(team.notes["rounds"], self.cfg, rng)
 
     def _kept(self, rounds: list[list[Pair]]) -> list[list[Pair]]:
-        return pairs.kept_rounds(rounds, self.s)
+        return pairs.kept_rounds(rounds, self.cfg)
 
     def _generated(self, team: Team, step: Step, judge: Judge | None) -> list[Pair]:
         nodes, ours, own = self._policy(team, step, judge)
@@ -121,7 +121,7 @@ class OnlinePairs(OfflinePairs):
         kept = [
             (item, index)
             for item in range(len(nodes))
-            for index in pairs.chosen_meetings(own[item], other[item], self.s, step.rng("pairs"))
+            for index in pairs.chosen_meetings(own[item], other[item], self.cfg, step.rng("pairs"))
         ]
         rewards = {"policy": own.ravel(), "comparator": other.ravel()}
         rewards["chosen_policy"] = np.array([own[at] for at in kept])

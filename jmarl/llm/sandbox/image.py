@@ -12,7 +12,7 @@ from pathlib import Path
 import filelock
 
 from jmarl.errors import UsageError, require
-from jmarl.machine import cache_folder
+from jmarl.host.machine import cache_folder
 
 HERE = Path(__file__).parent
 GUEST = ("guest.py", "guest_values.py", "guest.wit")

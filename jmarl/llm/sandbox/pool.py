@@ -9,8 +9,8 @@ import weakref
 from typing import Any, NamedTuple
 
 from jmarl.errors import UsageError, require
+from jmarl.host.machine import cores
 from jmarl.llm.sandbox.image import HERE, REMEDY, bare_environment, ensure_image, image_path
-from jmarl.machine import cores
 
 MOST_WORKERS = 16
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from jmarl.envs.options import with_defaults
 from jmarl.errors import UsageError, require, unknown
-from jmarl.imports import defined_in, is_file
+from jmarl.host.imports import defined_in, is_file
 from jmarl.llm.tasks.base import Problems
 
 MAKERS = {

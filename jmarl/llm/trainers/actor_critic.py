@@ -25,7 +25,7 @@ View = Callable[[Sequence[str]], str]  # what a critic sees of all prompts, or o
 
 
 def actor_critic(
-    s: TextCriticSettings,
+    cfg: TextCriticSettings,
     task: TextTask,
     views: Sequence[View] | None,
     value_clip: float | None = None,
@@ -35,15 +35,15 @@ def actor_critic(
     A `q` critic gives V at the end of the prompt and Q at the end of the completion, and the
     advantage is Q − V. The error of Q, in its place, would vanish as the critic learned.
     """
-    tree.require_playable(s, task)
+    tree.require_playable(cfg, task)
     agents = range(task.agents)
     served = np.array_split(agents, len(views or agents))  # the agents of each critic
 
     def critic_loss(reading: Reading, target: Array, old: Array) -> Array:
         error = value_loss(reading.value, target, old[:, 0], value_clip)
-        if s.critic == "q":
+        if cfg.critic == "q":
             error += value_loss(reading.action_value, target, old[:, 1], value_clip)
-        return s.value_weight * error
+        return cfg.value_weight * error
 
     def joint_loss(reading: Reading, advantage: Array, **values: Array) -> Array:
         return advantage * negative_log_likelihood(reading) + critic_loss(reading, **values)
@@ -55,11 +55,13 @@ def actor_critic(
         # What a prompt is worth depends on the turns that are left.
         clock = f"Turns left: {turn.turns_left}\n" * (task.turns > 1)
         prompts = [clock + views[index](attempt.prompts) for attempt in turn.attempts]
-        actions = [views[index](a.completions) if s.critic == "q" else None for a in turn.attempts]
+        actions = [
+            views[index](a.completions) if cfg.critic == "q" else None for a in turn.attempts
+        ]
         return critic.samples(prompts, actions)
 
     def iterate(team: Team, step: Step) -> None:
-        turns, critics = tree.play(team, task, s, step), team.named("critic") or team.agents
+        turns, critics = tree.play(team, task, cfg, step), team.named("critic") or team.agents
         every = range(len(critics))
         seen = [[x for turn in turns for x in seen_by(i, critics[i], turn)] for i in every]
         with step.tally.stage("critic"):
@@ -69,12 +71,12 @@ def actor_critic(
         values = [x.reshape(*t.child.shape, 2, -1) for x, t in zip(parts, turns, strict=True)]
 
         targets, advantages = [], []  # for each turn [node, joint, agent]
-        for number, reward in enumerate(tree.learning_rewards(turns, s, step)):
+        for number, reward in enumerate(tree.learning_rewards(turns, cfg, step)):
             turn, (v, q) = turns[number], np.moveaxis(values[number], 2, 0)
             later = values[number + 1][:, 0, 0] if number + 1 < len(turns) else None
-            target = turn.backed_up(reward, later, s.gamma)
-            targets.append(target - tree.kl_penalties(team, turn, s, step.tally))
-            advantages.append((q if s.critic == "q" else targets[-1]) - v)
+            target = turn.backed_up(reward, later, cfg.gamma)
+            targets.append(target - tree.kl_penalties(team, turn, cfg, step.tally))
+            advantages.append((q if cfg.critic == "q" else targets[-1]) - v)
 
         def own(per_turn: list[np.ndarray], agent: int, shaped: Any = np.asarray) -> np.ndarray:
             """For each of the agent's samples, in all turns."""
@@ -87,10 +89,10 @@ def actor_critic(
             advantage = own(advantages, agent, standardised)
             learn = partial(team.agents[agent].learn, step, samples, sign=np.sign(advantage))
             if views is not None:
-                return learn(negative_log_likelihood, sampling_of(s), advantage)
+                return learn(negative_log_likelihood, sampling_of(cfg), advantage)
             before = np.stack([own([x[:, :, end] for x in values], agent) for end in (0, 1)], 1)
             data = {"target": own(targets, agent)[:, None], "old": before[..., None]}
-            return learn(joint_loss, sampling_of(s), advantage=advantage, **data)
+            return learn(joint_loss, sampling_of(cfg), advantage=advantage, **data)
 
         def teach_critic(index: int) -> None:
             target = np.concatenate([x.reshape(-1, task.agents) for x in targets])
@@ -102,11 +104,11 @@ def actor_critic(
         with step.tally.stage("critic"):
             on_own_devices(teach_critic, every if views else (), critics)
 
-    roles = agent_roles(s, task.agents, outputs=int(views is None))
+    roles = agent_roles(cfg, task.agents, outputs=int(views is None))
     if views:
         names = [f"critic_{index}" for index in range(len(views))]
-        roles |= helper_roles(names, list(roles.values()), "critic", s, outputs=len(served[0]))
-    roles |= reference_roles(s, task.agents) if s.kl_weight else {}
+        roles |= helper_roles(names, list(roles.values()), "critic", cfg, outputs=len(served[0]))
+    roles |= reference_roles(cfg, task.agents) if cfg.kl_weight else {}
     return TextTrainer(roles, iterate, partial(tree.score_greedily, task))
 
 

@@ -54,11 +54,11 @@ def joint_actions(samples: int, agents: int, joint: str) -> np.ndarray:
     return np.array(list(itertools.product(range(samples), repeat=agents)))
 
 
-def require_playable(s: TreeSettings, task: TextTask) -> None:
+def require_playable(cfg: TreeSettings, task: TextTask) -> None:
     require_kind(task, TextTask)
-    branches = s.group_size ** (1 if s.joint == "aligned" else task.agents)
+    branches = cfg.group_size ** (1 if cfg.joint == "aligned" else task.agents)
     require(
-        s.prompts * branches**task.turns <= MOST_ATTEMPTS,
+        cfg.prompts * branches**task.turns <= MOST_ATTEMPTS,
         f"{task.turns} turn(s) would make more than {MOST_ATTEMPTS:,} joint actions per iteration. "
         "Lower algo.group_size or algo.prompts, or use algo.joint=aligned.",
     )
@@ -102,10 +102,10 @@ def grow(
     return turns
 
 
-def play(team: Team, task: TextTask, s: TreeSettings, step: Step) -> list[Turn]:
+def play(team: Team, task: TextTask, cfg: TreeSettings, step: Step) -> list[Turn]:
     """This iteration's tree, logged."""
-    nodes = roots(task, step.items(task.items, s.prompts))
-    choice = joint_actions(s.group_size, task.agents, s.joint)
+    nodes = roots(task, step.items(task.items, cfg.prompts))
+    choice = joint_actions(cfg.group_size, task.agents, cfg.joint)
     turns = grow(team, task, nodes, step.tally, choice, step.rng("sample"))
     report(turns, step.tally)
     return turns
@@ -123,7 +123,7 @@ def returns_of(turns: list[Turn], rewards: list[np.ndarray], gamma: float) -> li
     return returns
 
 
-def learning_rewards(turns: list[Turn], s: TreeSettings, step: Step) -> list[np.ndarray]:
+def learning_rewards(turns: list[Turn], cfg: TreeSettings, step: Step) -> list[np.ndarray]:
     """For each turn [node, joint, agent]."""
     rewards = []
     for turn in turns:
@@ -131,30 +131,30 @@ def learning_rewards(turns: list[Turn], s: TreeSettings, step: Step) -> list[np.
         if step.judge:
             reward = np.zeros_like(reward) + step.judge(turn.attempts).reshape(*turn.child.shape, 1)
         rewards.append(
-            np.clip(reward * s.reward_scale + s.reward_shift, s.reward_min, s.reward_max)
+            np.clip(reward * cfg.reward_scale + cfg.reward_shift, cfg.reward_min, cfg.reward_max)
         )
     return rewards
 
 
-def kl_penalties(team: Team, turn: Turn, s: TreeSettings, tally: Tally) -> np.ndarray:
+def kl_penalties(team: Team, turn: Turn, cfg: TreeSettings, tally: Tally) -> np.ndarray:
     """[node, joint, agent]: `kl_weight` times each completion's distance from the reference."""
-    if not s.kl_weight:
+    if not cfg.kl_weight:
         return np.zeros_like(turn.reward)
     references = team.named("reference")
 
     def distances(agent: int) -> np.ndarray:
         samples = turn.samples(agent)
-        there = references[agent].token_log_probs(samples, sampling_of(s))
+        there = references[agent].token_log_probs(samples, sampling_of(cfg))
         both = [(here.log_prob, own) for here, own in zip(samples, there, strict=True)]
         kl = [token_kl(*pair).sum() for pair in both]
         tally.add("kl", kl)
-        if s.kl_penalty == "log_ratio":
+        if cfg.kl_penalty == "log_ratio":
             kl = [(here - there).sum() for here, there in both]
         return np.reshape(kl, (len(turn.nodes), -1))[:, turn.choice[:, agent]]
 
     with tally.stage("reference"):
         each = on_own_devices(distances, range(len(references)), references)
-    return s.kl_weight * np.stack(each, -1)
+    return cfg.kl_weight * np.stack(each, -1)
 
 
 def report(turns: list[Turn], tally: Tally) -> None:

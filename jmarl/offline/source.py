@@ -12,14 +12,15 @@ import numpy as np
 from jmarl.datasets.cutting import cut_episodes, episodes_in
 from jmarl.datasets.episodes import BLOCK_BYTES, Dataset, Info, Rows, spool
 from jmarl.errors import require
+from jmarl.host.files import PathLike
 from jmarl.loops.actors import components_of
 from jmarl.loops.recording import greedy_behaviour, random_behaviour, record_episodes
+from jmarl.offline.retraining import Retraining
+from jmarl.online.job import OnlineJob
 from jmarl.runs import devices
-from jmarl.runs.api import PathLike, evaluate, load_params
+from jmarl.runs.compiled import COLLECT, stream
 from jmarl.runs.folder import RunFolder
-from jmarl.runs.job import Job
-from jmarl.runs.program import COLLECT, stream
-from jmarl.runs.retraining import Retraining
+from jmarl.runs.opening import evaluate, load_params
 from jmarl.runs.scores import require_ended
 from jmarl.settings import Count
 from jmarl.settings.schema import checked
@@ -31,7 +32,7 @@ CHANCE_EPISODES = 512  # to measure random play
 
 class Source:
     def __init__(
-        self, job: Job, run: PathLike | None, seed: Any, threshold: Any, metric: Any
+        self, job: OnlineJob, run: PathLike | None, seed: Any, threshold: Any, metric: Any
     ) -> None:
         self.job, self.run = job, run
         self.seed = job.seeds[0] if seed is None else checked("seed", seed, Count)
@@ -102,7 +103,7 @@ class Source:
         def record(params: Any, key: jax.Array) -> Batch:
             if params is None:
                 return record_episodes(env, random_behaviour(spec), None, key, count)
-            memory = actor.network.initial_memory(count)
+            memory = actor.initial_memory(count)
             return record_episodes(env, greedy_behaviour(actor, params), memory, key, count)
 
         def blocks() -> Iterator[tuple[str, Any]]:

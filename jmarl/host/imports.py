@@ -4,17 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
 
 from jmarl.errors import UsageError, require
-from jmarl.user_code import import_file, is_kept
+from jmarl.host.user_code import import_file, is_kept
 
-T = TypeVar("T")
 LLM_LIBRARIES = ("huggingface_hub", "jinja2", "json_repair", "safetensors", "tokenizers")
 
 
 @contextlib.contextmanager
-def llm_extra() -> Iterator[None]:
+def optional_libraries() -> Iterator[None]:
     try:
         yield
     except (ModuleNotFoundError, UsageError) as error:
@@ -34,7 +32,7 @@ def module_in(file: str, what: str) -> ModuleType:
     return import_file(file)
 
 
-def defined_in(file: str, name: str, kind: type[T]) -> T:
+def defined_in[T](file: str, name: str, kind: type[T]) -> T:
     found = getattr(module_in(file, name), name, None)
     require(isinstance(found, kind), f"{file} must define `{name}`, a {kind.__name__}.")
     return found  # type: ignore[return-value]

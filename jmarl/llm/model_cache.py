@@ -19,15 +19,15 @@ class Base:
     variables: dict[str, Any]
 
 
-class Shelf:
-    def __init__(self, s: LanguageSettings, words: Sequence[str] = ()) -> None:
-        self.s, self.words = s, words
+class ModelCache:
+    def __init__(self, cfg: LanguageSettings, words: Sequence[str] = ()) -> None:
+        self.cfg, self.words = cfg, words
         self._models: dict[str, LanguageModel] = {}
         self._bases: weakref.WeakValueDictionary[Any, Base] = weakref.WeakValueDictionary()
 
     def model(self, role: Role) -> LanguageModel:
         if role.model not in self._models:
-            self._models[role.model] = load_model(role.model, self.s, self.words)
+            self._models[role.model] = load_model(role.model, self.cfg, self.words)
         model = self._models[role.model]
         require(
             role.owns != "adapter" or isinstance(model.module, Decoder),
@@ -40,6 +40,6 @@ class Shelf:
             return Base({})
         key = role.model, role.placement
         if (base := self._bases.get(key)) is None:
-            params = role.placement.put(self.model(role).read(self.s.chosen_precision))
+            params = role.placement.put(self.model(role).read(self.cfg.chosen_precision))
             base = self._bases[key] = Base({"params": params})
         return base

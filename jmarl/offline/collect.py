@@ -8,14 +8,16 @@ from typing import Any
 from jmarl.datasets.episodes import Dataset, Info, spool
 from jmarl.datasets.files import prepared, save_dataset
 from jmarl.envs import Env
-from jmarl.errors import require, unknown
-from jmarl.runs.api import PathLike, env_config
+from jmarl.errors import UsageError, require, unknown
+from jmarl.host.files import PathLike
+from jmarl.offline.source import Source
+from jmarl.online.job import OnlineJob
+from jmarl.runs.api import env_config
 from jmarl.runs.devices import share_accelerator
 from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.resolve import make_job
-from jmarl.runs.source import Source
-from jmarl.settings import OnlineSettings, Size
+from jmarl.settings import Size
 from jmarl.settings.schema import checked
 
 QUALITIES = ("random", "medium", "expert", "full", "medium_replay", "expert_replay")
@@ -49,7 +51,7 @@ def collect(
         threshold is None or {"medium", "medium_replay", "full"} & set(parts),
         f"threshold applies to medium, medium_replay and full, not to {quality}.",
     )
-    own_env = env if isinstance(env, Env) else None
+    own_env = None if isinstance(env, str) else env
     if run is None:
         require(parts == ["random"], f"quality={quality} needs a run: jmarl collect RUN ….")
         # Any algorithm that accepts every environment will do, since only that is used.
@@ -59,7 +61,8 @@ def collect(
             env is own_env and not env_options, "A run brings its environment; leave out `env`."
         )
         job = RunFolder(run).read_job(own_env)
-        require(isinstance(job.settings, OnlineSettings), f"{run} is not an online run.")
+    if not isinstance(job, OnlineJob):
+        raise UsageError(f"{run} is not an online run.")
     source = Source(job, run, seed, threshold, metric)
     paths = [prepared(out)]
     folder = paths[0].parent  # scratch files go where the result must fit anyway

@@ -12,11 +12,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from jmarl.envs import Env, State
+from jmarl.envs import State
 from jmarl.errors import UsageError, require
-from jmarl.loops.evaluation import begin, greedy_step
-from jmarl.loops.trainer import Trainer, acting_params
-from jmarl.runs.api import PathLike, open_run
+from jmarl.host.files import PathLike
+from jmarl.loops.evaluation import begin, play_step
+from jmarl.loops.trainer import Trainer
+from jmarl.runs.opening import Checkpoint, open_run
 from jmarl.settings import Count, Size
 from jmarl.settings.schema import checked
 
@@ -30,16 +31,20 @@ def render(
     episodes: int = 1,
     out: PathLike | None = None,
     *,
-    env: Env | None = None,
+    env: Any = None,
+    checkpoint: Checkpoint = "latest",
 ) -> Path:
     """Draw `episodes` of `seed` (by default the run's first), and return the GIF's path."""
     seed, episodes = checked("seed", seed, Count | None), checked("episodes", episodes, Size)
     require(episodes <= MAX_EPISODES, f"episodes must be at most {MAX_EPISODES}, not {episodes}.")
-    program, learner, _ = open_run(run, env)
+    program, learner, _ = open_run(run, env, checkpoint)
     job = program.job
     seed = job.seeds[0] if seed is None else seed
     index = job.index_of(seed)
-    require(hasattr(job.env, "draw"), f"{job.env_name} has no `draw`; mpe/… and smax/… do.")
+    require(
+        hasattr(job.env, "draw"),
+        f"{job.env_name} has no `draw`. mpe/…, smax/… and most of jaxmarl/… do.",
+    )
     path = Path(run if out is None else out).expanduser()
     path = path / f"seed-{seed}.gif" if out is None else path
     require(path.suffix.lower() == ".gif", f"out must end in .gif, not {path.name!r}.")
@@ -49,13 +54,13 @@ def render(
     except OSError as error:
         raise UsageError(f"Cannot write to {path.parent}: {error.strerror}.") from None
 
-    params = jax.tree.map(lambda x: x[index], acting_params(learner))
+    params = jax.tree.map(lambda x: x[index], program.acting_params(learner))
     figure = Figure(figsize=(4, 4.2), dpi=100)
     canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0.02, 0.02, 0.96, 0.9))
     frames = []
     for state, caption in _play(job.trainer, params, jax.random.key(seed), episodes):
         axes.clear()
-        job.trainer.env.draw(axes, state)  # type: ignore[union-attr]
+        job.trainer.env.draw(axes, state)
         axes.set_title(caption, fontsize=10)
         canvas.draw()
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize())
@@ -68,7 +73,7 @@ def _play(trainer: Trainer, params: Any, key: Any, episodes: int) -> Iterator[tu
     env, actor = trainer.env, trainer.actor
     assert env
     start = jax.jit(partial(begin, env, actor, count=1))
-    step = jax.jit(partial(greedy_step, env, actor))
+    step = jax.jit(partial(play_step, env, actor))
     for episode_key in jax.random.split(key, episodes):
         keys = jax.random.split(episode_key, env.spec.max_steps + 1)
         play, total, over = start(keys[-1]), 0.0, False

@@ -15,9 +15,12 @@ import numpy as np
 from jmarl.errors import require
 from jmarl.loops.recording import record_iteration
 from jmarl.loops.trainer import Clock, TrainState, acting_params
+from jmarl.online.program import OnlineProgram
+from jmarl.runs.compiled import TRAIN, stream
 from jmarl.runs.display import progress_bar
 from jmarl.runs.job import Job, RunSettings
-from jmarl.runs.program import TRAIN, Program, stream
+from jmarl.runs.program import Episodes
+from jmarl.runs.warm_start import first_state
 from jmarl.updates.batch import Batch
 
 GROWTH = 40  # an evaluation follows whenever training has grown by one part in so many
@@ -28,7 +31,7 @@ class Retraining:
 
     def __init__(self, job: Job, seed: int, metric: str, threshold: float | None) -> None:
         run = dataclasses.replace(job.run, seed=seed, seeds=1, devices_per_seed=1)
-        self.job = dataclasses.replace(job, run=run)
+        self.job = dataclasses.replace(job, run=run, lengthenings=())
         self.metric, self.threshold = metric, threshold
         self.params: Any = None
         self.steps, self.score = 0, -np.inf
@@ -52,9 +55,9 @@ class Retraining:
 
     def _iterations(self) -> Iterator[tuple[int, TrainState]]:
         """The state before each iteration."""
-        job, program = self.job, Program(self.job)
+        job, program = self.job, OnlineProgram(self.job)
         program.check()
-        state, healthy = program.init(), np.ones(1, bool)
+        state, healthy = first_state(program), np.ones(1, bool)
         best, due = -np.inf, 1
         with progress_bar(f"Repeating {Path(job.algo).stem}", job.iterations, False) as show:
             for done in range(1, job.iterations + 1):
@@ -66,9 +69,8 @@ class Retraining:
                     continue
                 due = done + 1 + done // GROWTH
                 if self.threshold is not None:
-                    sums = program.evaluate(
-                        state.learner, job.run.eval_episodes or RunSettings.eval_episodes
-                    )
+                    episodes = Episodes(job.run.eval_episodes or RunSettings.eval_episodes)
+                    sums = program.evaluate(state.learner, episodes)
                     self.score = job.score_figures(sums, ())[self.metric][0] or 0.0
                     best = max(best, self.score)
                     if self.score >= self.threshold:

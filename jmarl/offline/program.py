@@ -7,38 +7,45 @@ import jax
 import numpy as np
 
 from jmarl.loops.trainer import TrainState
+from jmarl.offline.job import OfflineJob, make_offline_job
+from jmarl.offline.loader import Loader
+from jmarl.online.program import OnlineProgram
 from jmarl.runs import devices
-from jmarl.runs.feed import Feed
-from jmarl.runs.offline_job import OfflineJob
-from jmarl.runs.program import Program
+from jmarl.runs.job import Job
+from jmarl.runs.request import Request
 from jmarl.updates.learner import Metrics
 
 
-class OfflineProgram(Program):
+class OfflineProgram(OnlineProgram):
     job: OfflineJob
+    keys, divides_seeds = ("dataset", "unseen", "contents"), False
     visit = 0  # of a shard
 
+    @classmethod
+    def job_for(cls, request: Request) -> Job:
+        return make_offline_job(request.settled())
+
     @cached_property
-    def feed(self) -> Feed:
-        return Feed(self.job.batches, self.mesh, self.job.settings.device_gib)
+    def loader(self) -> Loader:
+        return Loader(self.job.batches, self.mesh, self.job.settings.device_gib)
 
     def check_sizes(self) -> None:
         super().check_sizes()
         copies = 2 if self.mesh.devices.flat[0].platform == "cpu" else self.mesh.size
-        devices.require_memory(self.mesh, copies * self.feed.bytes, "The data", "algo.device_gib")
+        devices.require_memory(self.mesh, copies * self.loader.bytes, "The data", "algo.device_gib")
 
     def data_for(self, name: str) -> tuple[Any, ...]:
         if name == "chunk":
-            return ({"training": self.feed.training(self.visit)},)
+            return ({"training": self.loader.training(self.visit)},)
         if name == "evaluate" and self.job.settings.held_out:
-            return ({"held_out": self.feed.held_out},)
+            return ({"held_out": self.loader.held_out},)
         return super().data_for(name)
 
     def chunk(
         self, state: TrainState, healthy: Any, start: int, stop: int
     ) -> tuple[TrainState, Any, Metrics]:
         parts = []
-        for begin, end, visit in self.feed.spans(start, stop, self.job.iterations):
+        for begin, end, visit in self.loader.spans(start, stop, self.job.iterations):
             self.visit = visit
             state, healthy, sums = super().chunk(state, healthy, begin, end)
             parts.append(sums)

@@ -1,0 +1,1 @@
+"""The machine, its files, and a user's code."""

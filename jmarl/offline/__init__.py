@@ -1,0 +1,1 @@
+"""Runs that learn from datasets, and collecting those."""

@@ -1,0 +1,1 @@
+"""Runs that learn in an environment, and the policies that they leave."""
