@@ -1,7 +1,7 @@
 """IPPO (de Witt et al., 2020): every agent runs PPO, with a critic on its own observations.
 
-`ppo_loss` is the loss that `mappo.py` writes out. The defaults are quicker than the paper's, which
-are `experiment=paper_ippo`.
+`ppo_loss` is the loss that `mappo.py` writes out. The defaults are quicker than the usual ones,
+which are `experiment=paper_ippo`.
 
     python baselines/ippo.py env=mpe/spread seeds=8
 """

@@ -37,14 +37,14 @@ from jmarl.llm.models.scratch import scratch_folder
 from jmarl.llm.models.weights import write_weights
 
 HERE = Path(__file__).parent
-WORK = {  # steps in an iteration, iterations that take the peer some seconds, and the most seeds
+WORK = {  # steps in an iteration, iterations that outweigh the start, and the most seeds
     "vdn_spread": (208, 300, 128),
     "qmix_spread": (208, 300, 128),
     "ippo_spread": (2048, 150, 128),
-    "mappo_2s3z": (16384, 3, 16),
-    "mappo_10m_vs_11m": (16384, 2, 16),
-    "pqn_2s3z": (16384, 1, 16),
-    "qmix_2s3z": (2048, 3, 16),  # last, as the peer needs nearly all of an H100's memory
+    "mappo_2s3z": (16384, 10, 16),
+    "mappo_10m_vs_11m": (16384, 6, 16),
+    "pqn_2s3z": (16384, 8, 16),
+    "qmix_2s3z": (2048, 24, 16),  # last, as the peer needs nearly all of an H100's memory
 }
 CHECKS = [  # a command, and a score far from that of random play
     *(

@@ -1,6 +1,6 @@
 """Compile for an H100 on any Linux machine, and count what the program would launch.
 
-It needs Python 3.12 and `pip install "jax[cuda13]"`, and must be imported before JAX starts.
+It needs `pip install "jax[cuda13]"`, and must be imported before JAX starts.
 XLA runs its whole GPU pipeline without autotuning. Nothing executes: these are counts, not times.
 """
 
@@ -37,7 +37,7 @@ INSTRUCTION = re.compile(r"\s+(?:ROOT )?%\S+ = .*?\s([a-z][a-z\-]*)\(")
 def device() -> Any:
     """The CUDA plugin carries XLA's description of each card."""
     if not importlib.util.find_spec("jax_plugins"):
-        sys.exit('Compiling for an H100 needs Python 3.12 and `pip install "jax[cuda13]"`.')
+        sys.exit('Compiling for an H100 needs `pip install "jax[cuda13]"`.')
     plugin: Any = importlib.util.find_spec("jax_plugins.xla_cuda13")
     with Path(plugin.origin).with_name("xla_cuda_plugin.so").open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 # Tests spend their time compiling, not computing. Subprocesses inherit this.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=1"
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 # Fixed here, because a run would otherwise choose it, depending on which test came first.
 jax.config.update("jax_num_cpu_devices", 2)
 

@@ -38,7 +38,7 @@ def wrapper(*args, **kwargs):
 setattr(owner, name, wrapper)
 sys.exit(main(sys.argv[6:]))
 """
-CHUNK = ("jmarl.runs.compiled", "OnlineProgram", "chunk")
+CHUNK = ("jmarl.online.program", "OnlineProgram", "chunk")
 MID_SAVE = ("orbax.checkpoint", "CompositeCheckpointHandler", "save")
 
 
@@ -92,7 +92,7 @@ def python(*arguments, **options):
 )
 def test_mistakes_exit_2_before_compiling_or_writing(words, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(OnlineProgram, "compile")
+    monkeypatch.setattr(OnlineProgram, "compile", None)
     assert main(words.split()) == 2
     out, error = capsys.readouterr()
     assert message in error and error.count("\n") == 1 and not out

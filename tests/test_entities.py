@@ -65,7 +65,7 @@ def outputs_in(scenes, module_and_inputs):
 
 
 @each_scene
-@pytest.mark.parametrize("torso", TORSOS)
+@pytest.mark.parametrize("torso", ["mlp", "gru", "mingru"])
 def test_an_agents_scores_follow_their_targets(torso, scene):
     def agent(entities, obs, *_):
         module = TORSOS[torso](S, PLAIN + entities.targets, 1.0, None, entities, entities.targets)

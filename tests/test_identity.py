@@ -106,7 +106,7 @@ def test_another_object_is_refused_by_what_differs(tmp_path):
     assert folder.read_job(Tagged())
     with pytest.raises(UsageError, match="differ in: spec"):
         folder.read_job(Tagged(fixed_length=True))
-    with pytest.raises(UsageError, match="trained on a Python object"):
+    with pytest.raises(UsageError, match="given as a Python object"):
         jmarl.evaluate(folder.path, env="mpe/spread")
     folder = stored(job("magrpo", task(1, []), model="scratch"), tmp_path / "b")
     assert folder.read_job(task(1, ["used"]))

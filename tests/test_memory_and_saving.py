@@ -13,7 +13,8 @@ import pytest
 from support import TINY, job_for
 
 import jmarl
-from jmarl import UsageError, machine
+from jmarl import UsageError
+from jmarl.host import machine
 from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints, devices, saving
 

@@ -7,7 +7,8 @@ import yaml
 from jmarl.baselines import qmix
 from support import ONLINE, Tagged, job_for
 
-from jmarl import UsageError, make_env, make_task, overrides
+from jmarl import UsageError, make_env, make_task
+from jmarl.cli import overrides
 from jmarl.kernels.backend import tracing_for
 from jmarl.runs.folder import RunFolder
 from jmarl.runs.resolve import make_job

@@ -64,7 +64,8 @@ def test_a_resolved_configuration_rebuilds_the_same_job(algo, env):
 @pytest.mark.parametrize("name", overrides.experiment_names())
 def test_experiments_are_complete_and_take_overrides(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (config,) = overrides.compose(["algo.lr=0.125", f"experiment={name}", "steps=1e5"])
+    task = ["env=smax/3m"] * name.startswith("paper_")
+    (config,) = overrides.compose(["algo.lr=0.125", f"experiment={name}", "steps=1e5", *task])
     write_blank_data(config)
     job = make_job(config)
     assert (job.settings.lr, job.steps) == (0.125, 100_000)

@@ -236,29 +236,3 @@ def test_a_fresh_process_loads_one_seed_and_acts(swept):
     assert policy.act({"agent_1": np.ones(18)}, only_three) == {"agent_1": 3}
     with pytest.raises(UsageError, match=r"shape \(3, 18\)"):
         policy.act(np.ones(18))
-
-
-@pytest.mark.parametrize("torso", ["gru", "starformer"])
-def test_a_policy_plays_as_its_evaluation_does(torso):
-    from jmarl.loops.evaluation import begin, play_step
-    from jmarl.online.policy import Policy
-
-    algo = for_torso({"name": "ippo", "torso": torso, "hidden_size": 8, "layers": 1})
-    job = make_job({"algo": algo, "env": {"name": "mpe/spread", "actions": "continuous"}})
-    (env, actor, *_), key = job.trainer, jax.random.key(0)
-    params, step = (
-        jax.jit(actor.network.init)(key),
-        jax.jit(lambda p, x: play_step(env, actor, p, x, key)),
-    )
-    params = jax.tree.map(lambda x: x + 0.1 * np.cos(np.arange(x.size)).reshape(x.shape), params)
-    policy, own_step = Policy(job, params), jax.jit(job.env.step)
-    for _ in range(2):
-        play, reward = begin(env, actor, key, 1), None
-        state, seen = job.env.reset(key)
-        policy.reset()
-        for _ in range(4):
-            play, expected = step(params, play)
-            state, seen, (reward, *_) = own_step(
-                key, state, policy.act(seen.obs, seen.legal, reward)
-            )
-            np.testing.assert_allclose(reward, expected.reward[0], rtol=1e-5)

@@ -1,5 +1,5 @@
 # @package _global_
-# MADDPG as Lowe et al. (2017) train it on particle tasks.
+# MADDPG with the defaults of its authors' code, openai/maddpg.
 # A team shares one critic, where the paper gives each agent its own.
 steps: 1_500_000
 profile: narrow

@@ -1,5 +1,5 @@
 # @package _global_
-# MAPPO with the settings that Yu et al. (2022) recommend.
+# MAPPO with the defaults of its authors' code, marlbenchmark/on-policy.
 # The GRU learns through whole rollouts, where theirs is cut every 10 steps.
 steps: 10_000_000
 profile: narrow
@@ -9,9 +9,9 @@ algo:
   layers: 2
   hidden_size: 64
   layer_norm: true
-  num_envs: 64
+  num_envs: 32
   rollout_steps: 50
-  epochs: 10
+  epochs: 15
   minibatches: 1
   gamma: 0.99
   gae_lambda: 0.95

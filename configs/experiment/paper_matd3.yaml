@@ -1,5 +1,5 @@
 # @package _global_
-# MATD3 (Ackermann et al., 2019), with the settings that it takes over from MADDPG.
+# MATD3 on top of the defaults of openai/maddpg, which it extends.
 # A team shares one critic, where the paper gives each agent its own.
 steps: 1_500_000
 profile: narrow

@@ -1,5 +1,6 @@
 # @package _global_
-# PQN-VDN as Gallici et al. (2025) train it on SMAX, with layer normalisation for their batch's.
+# PQN-VDN with its authors' settings for SMAX, from JaxMARL.
+# It normalises by layer, where they do by batch.
 steps: 10_000_000
 profile: narrow
 algo:

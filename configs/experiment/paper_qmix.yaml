@@ -1,5 +1,5 @@
 # @package _global_
-# QMIX as Rashid et al. (2020) train it on StarCraft.
+# QMIX with the settings of its authors' code, PyMARL.
 # It plays 8 environments at once, not 1, and replays sequences of up to 50 steps, not episodes.
 steps: 2_000_000
 profile: narrow

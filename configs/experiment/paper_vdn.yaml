@@ -1,5 +1,5 @@
 # @package _global_
-# VDN as Rashid et al. (2020) train it beside QMIX.
+# VDN with the settings of PyMARL, the code of the QMIX paper.
 # It plays 8 environments at once, not 1, and replays sequences of up to 50 steps, not episodes.
 steps: 2_000_000
 profile: narrow

@@ -58,7 +58,8 @@ def compiler_options(mesh: Mesh) -> dict[str, Any]:
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     # LLVM's higher levels add half to the compile time and nothing to these kernels' speed.
     options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-    return options if on_cpu else {}
+    chosen = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if on_cpu and name not in chosen}
 
 
 def size_in_bytes(shapes: Any) -> int:

@@ -16,7 +16,8 @@ import jmarl
 from jmarl import UsageError
 from jmarl.envs.conformance import random_actions
 from jmarl.envs.pettingzoo import PettingZooEnv
-from jmarl.online.policy import Policy
+from jmarl.online.acting import Acting
+from jmarl.online.policy import TrainedPolicy
 from jmarl.online.program import OnlineProgram
 from jmarl.runs import checkpoints
 from jmarl.runs.api import env_config

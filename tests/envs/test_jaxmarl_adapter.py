@@ -102,7 +102,7 @@ def test_smax_endings_are_read_from_the_battle(alive, count, terminated, truncat
     )
     state = state._replace(inner=state.inner.replace(state=battle), step=state.step + count)
     state, seen, outcome = step(KEY, state, np.full(3, 4))
-    assert outcome[1:] == (terminated, truncated, won)
+    assert outcome[1:4] == (terminated, truncated, won)
     assert state.inner.state.done == (terminated or truncated)
     assert seen.alive.tolist() == alive[:3]
     assert np.flatnonzero(seen.legal[1]).tolist() == [4]  # the dead can only stop

@@ -81,7 +81,7 @@ def scripted(algo, monkeypatch, rewards, turns=1, solved_at=None, **settings):
     job, taught = make_job({"algo": algo, "env": {"name": "custom/x"}}, task), {}
 
     def learn(self, step, samples, loss, sampling, weight=1.0, sign=None, **data):
-        taught[self.name] = {"weight": weight, "samples": samples, **data}
+        taught[self.name] = {"weight": weight * data.get("advantage", 1), "samples": samples, **data}
 
     monkeypatch.setattr(tree, "answer", answer)
     monkeypatch.setattr(Network, "learn", learn)
