@@ -30,8 +30,8 @@ from jmarl.updates.ppo import Samples, ppo_loss
 
 @settings
 class Settings(PPOSettings):
-    bonus_weight: NonNegative = 0.1  # at first; it falls to 0 over the run. 0 is IPPO
-    predictor_lr: Positive = 1e-3
+    bonus_weight: NonNegative = 0.02  # at first; it falls to 0 over the run. 0 is IPPO
+    predictor_lr: Positive = 1e-2
 
 
 class Embedding(nn.Module):

@@ -3,10 +3,20 @@ import os
 import jax
 import pytest
 
-# Tests spend their time compiling, not computing. Subprocesses inherit this.
+from jmarl.llm.placement import COMPILER_OPTIONS
+
+# Most tests spend their time compiling, not computing. Subprocesses inherit this.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 # Fixed here, because a run would otherwise choose it, depending on which test came first.
 jax.config.update("jax_num_cpu_devices", 2)
+COMPILER_OPTIONS["xla_backend_optimization_level"] = 1  # language models do compute
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that trains for long: compile as a user's run does."""
+    jax.devices()  # XLA reads its flags once, as it starts
+    monkeypatch.delenv("XLA_FLAGS")
 
 
 @pytest.fixture(scope="session", autouse=True)

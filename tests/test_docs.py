@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if SNIPPETS[name]))
-def test_snippets_run(page, tmp_path, monkeypatch):
+def test_snippets_run(page, tmp_path, monkeypatch, optimised):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for snippet in SNIPPETS[page]:
@@ -36,8 +36,10 @@ def test_snippets_run(page, tmp_path, monkeypatch):
 def test_training_commands_describe_valid_jobs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "baselines/qmix.py", "mine.py")
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("my.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGES["runs.md"], re.S)[1])
     words = shlex.split(command.replace("$map", "5m"))
-    if "--multirun" not in words and words[0] == "train":
+    if "dataset=" in command or "experiment=" in command:
         write_blank_data(compose([word for word in words if "=" in word])[0])
     assert main([*words, "--help"]) == 0
 

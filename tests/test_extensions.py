@@ -36,12 +36,12 @@ ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
 EXAMPLES = {  # its parent, task, steps and best return; its own setting; its own metric
     "weighted_qmix": ("qmix", "toy/matrix", 10_000, 8, {"alpha": [0.02, 1.0]}, "free_loss"),
     "attention": ("vdn", "toy/relay", 10_000, 1, {"weight_decay": [1e-4, 50.0]}, "q_spread"),
-    "curiosity": ("ippo", "toy/lock", 200_000, 1, {"bonus_weight": [0.1, 0.0]}, "novelty"),
+    "curiosity": ("ippo", "toy/lock", 150_000, 1, {"bonus_weight": [0.02, 0.0]}, "novelty"),
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_learns_what_its_parent_cannot(name, tmp_path):
+def test_an_example_learns_what_its_parent_cannot(name, tmp_path, optimised):
     parent, task, steps, best, grid, metric = EXAMPLES[name]
     run = {"seeds": 3, "seed": 100, "steps": steps, "quiet": True, "evaluations": 0}
     sweep = jmarl.sweep(ROOT / f"examples/{name}.py", task, grid, out=tmp_path / "own", **run)
@@ -108,7 +108,7 @@ def test_shaping_fades_from_learning_and_never_enters_a_return(tmp_path):
 
 
 def test_info_is_summed_over_each_episode_and_reported(tmp_path):
-    settings = {"num_envs": 4, "rollout_steps": 3, "hidden_size": 8, "lr": 1e-12}
+    settings = {"num_envs": 4, "rollout_steps": 3, "hidden_size": 8, "normalise_values": False}
     run = jmarl.train("ippo", Shaped(), settings=settings, steps=200, out=tmp_path, quiet=True)
     rows = [row for row in RunFolder(tmp_path).read_log() if row["return"]]
     assert [3 * row["info/steps"] for row in rows] == pytest.approx([x["return"] for x in rows])

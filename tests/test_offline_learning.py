@@ -39,14 +39,14 @@ def random_play(folder, env, **options):
         ("matd3_bc", "continuous", {"value_weight": 100.0, "torso": "gru"}),
     ],
 )
-def test_the_best_policy_is_found_in_random_play(algo, actions, settings, tmp_path):
+def test_the_best_policy_is_found_in_random_play(algo, actions, settings, tmp_path, optimised):
     dataset = random_play(tmp_path, "toy/target", actions=actions)
     assert jmarl.load_dataset(dataset).returns.mean() < 0.8
     assert learned(algo, dataset, tmp_path, **settings) > 1.9
 
 
 @pytest.mark.parametrize(("algo", "best"), [("qmix_cql", 8), ("vdn_cql", 7)])
-def test_the_two_step_game_has_its_known_answers(algo, best, tmp_path):
+def test_the_two_step_game_has_its_known_answers(algo, best, tmp_path, optimised):
     dataset = random_play(tmp_path, "toy/two_step")
     settings = {"td_lambda": 0.0, "cql_weight": 0.01, "reward_scale": 1.0, "tau": 0.1}
     assert learned(algo, dataset, tmp_path, 2000, **settings) == best
@@ -59,7 +59,7 @@ def test_the_two_step_game_has_its_known_answers(algo, best, tmp_path):
 
 
 @pytest.mark.parametrize(("weight", "stays"), [(0.0, False), (1.0, True)])
-def test_the_penalty_keeps_the_policy_to_actions_in_the_data(weight, stays, tmp_path):
+def test_the_penalty_keeps_the_policy_to_actions_in_the_data(weight, stays, tmp_path, optimised):
     """The data plays 2A only, and its rewards are negative, so whatever it lacks looks better."""
     obs = np.tile(np.eye(3)[[0, 1], None], (50, 2, 1))
     path = jmarl.write_dataset(
@@ -75,7 +75,7 @@ def test_the_penalty_keeps_the_policy_to_actions_in_the_data(weight, stays, tmp_
     assert (found == 7) == stays
 
 
-def test_bc_copies_continuous_actions_within_the_environments_own_bounds(tmp_path):
+def test_bc_copies_continuous_actions_within_the_environments_own_bounds(tmp_path, optimised):
     settings = {"hidden_size": 16, "num_envs": 16}
     options = {"env_options": {"actions": "continuous"}, "settings": settings, "steps": 30_000}
     expert = jmarl.train("ippo", "toy/target", **options, out=tmp_path / "expert", quiet=True)
@@ -83,7 +83,7 @@ def test_bc_copies_continuous_actions_within_the_environments_own_bounds(tmp_pat
     assert learned("bc", path, tmp_path) > max(1.9, expert.summary["eval"]["return"][0] - 0.01)
 
 
-def test_bc_with_hindsight_returns_plays_as_well_as_it_is_asked_to(tmp_path):
+def test_bc_with_hindsight_returns_plays_as_well_as_it_is_asked_to(tmp_path, optimised):
     settings = {"torso": "starformer", "conditioning": "return_to_go", "window": 2}
     dataset = random_play(tmp_path, "toy/target")
     assert learned("bc", dataset, tmp_path, **settings, target_return=2.0) > 1.8

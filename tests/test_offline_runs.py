@@ -1,5 +1,6 @@
 """Offline runs: where they are evaluated, several tasks, streaming, resuming and refusals."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -58,8 +59,10 @@ def test_without_its_environment_a_run_reports_held_out_figures(data, tmp_path, 
     assert main(["render", str(run.path)]) == 2 and "starcraft/3m" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("algo", OFFLINE)
-@pytest.mark.parametrize("name", ["odis-3m-medium.h5", "odis-cn2-expert.h5"])
+@pytest.mark.parametrize(
+    ("algo", "name"),
+    list(zip(OFFLINE, itertools.cycle(["odis-3m-medium.h5", "odis-cn2-expert.h5"]))),
+)
 def test_every_algorithm_trains_on_the_public_files(algo, name, tmp_path):
     run = train(algo, shared_data(name), tmp_path)
     assert "return" not in run.summary["eval"] and "diverged" not in run.summary

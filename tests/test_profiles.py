@@ -137,10 +137,10 @@ def test_a_setting_without_effect_is_refused(words):
 
 def test_a_users_baseline_may_give_any_setting_an_effect(tmp_path):
     file = tmp_path / "mine.py"
-    file.write_text(Path(qmix.__file__).read_text().replace("gamma=s.gamma", "gamma=1 / s.window"))
+    file.write_text(Path(qmix.__file__).read_text().replace("cfg.gamma", "1 / cfg.window"))
     assert job_for(str(file), "mpe/spread", {"window": 3}).settings.window == 3
 
 
 def test_only_online_algorithms_have_a_wide_profile():
-    with pytest.raises(UsageError, match="for online algorithms"):
+    with pytest.raises(UsageError, match="has no profile=wide"):
         job_for("magrpo", "text/game", profile="wide")

@@ -223,10 +223,10 @@ def test_impossible_settings_are_refused(algo, changes, message):
     ("algo", "changes"),
     [
         ("vdn", {"replay": "prioritised", "sequence_length": 1, "warmup_steps": 500}),
-        ("ippo", {}),
+        ("ippo", {"entropy_weight": 0.1}),  # with less, one seed in eight settles before it learns
     ],
 )
-def test_it_recalls_a_cue(algo, changes, tmp_path):
+def test_it_recalls_a_cue(algo, changes, tmp_path, optimised):
     settings = {"torso": "starformer", "window": 3, "layers": 1, **changes}
     run = {"steps": 8000, "evaluations": 0, "out": tmp_path / "run", "quiet": True}
     result = jmarl.train(algo, "toy/memory", settings=settings, env_options={"max_steps": 3}, **run)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import pytest
 import yaml
-from support import for_torso
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event
 

@@ -48,4 +48,7 @@ def shipped_relatives(settings: type) -> list[type]:
         )
         if bases and set(re.findall(r"\w*Settings", bases[1])) <= parents:
             found.append(load_baseline(name).Settings)
-    return [cls for cls in found if all(issubclass(settings, base) for base in cls.__bases__)]
+    found = [cls for cls in found if all(issubclass(settings, base) for base in cls.__bases__)]
+    return [
+        cls for cls in found if not any(set(cls.__mro__[1:]) < set(x.__mro__) - {x} for x in found)
+    ]

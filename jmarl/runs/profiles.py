@@ -64,6 +64,8 @@ def _written_by_user(cls: type, family: str | None) -> list[set[str]]:
     if cls is object or cls.__module__.startswith("jmarl."):
         return [set(), set(), set()]
     shipped, declared = [parts(relative) for relative in shipped_relatives(cls)], parts(cls)[0]
+    likeness = [sum(pair in own[0].items() for pair in declared.items()) for own in shipped]
+    shipped = [own for own, count in zip(shipped, likeness, strict=True) if count == max(likeness)]
     for relative in shipped:
         # Only a copy restates inherited values wholesale. Anywhere else, one was put on purpose.
         if 2 * len(declared.keys() & relative[0]) <= len(relative[0]):

@@ -110,7 +110,7 @@ def test_each_agent_acts_in_its_own_space_in_training_and_from_a_policy(choices)
     env = bridged({"choices": choices})
     assert len(episode(env)) == 3
     job, plain = job_of(env), Loose(choices=choices)
-    policy = Policy(job, job.trainer.actor.network.init(KEY))
+    policy = TrainedPolicy(Acting.of(job), job.trainer.actor.network.init(KEY), job.env.translation)
     actions = policy.act(*plain.reset())
     assert list(actions) == [0, 1] and plain.step(actions)
 
@@ -185,9 +185,9 @@ def test_resuming_drops_the_episodes_of_an_environment_that_ignores_its_seed(see
     algo = {"name": "ippo", **TINY, "rollout_steps": 2}
     env = PettingZooEnv(Dice)
     program = OnlineProgram(make_job({"algo": algo, "env": env_config(env, None)}, env))
-    state = program.chunk(program.start(None, False, False), np.ones(1, bool), 0, 1)[0]
+    state = program.chunk(program.start(None, False), np.ones(1, bool), 0, 1)[0]
     checkpoints.save(tmp_path, 1, program.parts(state, False), False)
-    players = program.start(tmp_path / "1", False, False).players
+    players = program.start(tmp_path / "1", False).players
     assert state.players.returns.all()
     assert (players.returns.all(), players.over.all()) == (seeded, not seeded)
 

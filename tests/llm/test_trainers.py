@@ -81,7 +81,11 @@ def scripted(algo, monkeypatch, rewards, turns=1, solved_at=None, **settings):
     job, taught = make_job({"algo": algo, "env": {"name": "custom/x"}}, task), {}
 
     def learn(self, step, samples, loss, sampling, weight=1.0, sign=None, **data):
-        taught[self.name] = {"weight": weight * data.get("advantage", 1), "samples": samples, **data}
+        taught[self.name] = {
+            "weight": weight * data.get("advantage", 1),
+            "samples": samples,
+            **data,
+        }
 
     monkeypatch.setattr(tree, "answer", answer)
     monkeypatch.setattr(Network, "learn", learn)
@@ -324,8 +328,8 @@ def test_a_diverging_seed_keeps_its_parameters(tmp_path, monkeypatch):
     good = train_game("magrpo", tmp_path / "good", 1)
     update = Network.update
 
-    def poisoned(self, step, samples, loss, sampling, weight):
-        update(self, step, samples, loss, sampling, weight * 1e38**step.count)
+    def poisoned(self, step, samples, loss, sampling, weight, **data):
+        update(self, step, samples, loss, sampling, weight * 1e38**step.count, **data)
 
     monkeypatch.setattr(Network, "update", poisoned)
     run = train_game("magrpo", tmp_path / "bad", 2)
