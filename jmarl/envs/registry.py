@@ -9,6 +9,7 @@ from typing import Any
 from jmarl.envs import mpe, smax, toy
 from jmarl.envs.base import Env
 from jmarl.envs.conformance import check_shapes
+from jmarl.envs.grids import foraging, kitchen, warehouse
 from jmarl.envs.options import with_defaults
 from jmarl.envs.smax.maps import scenario_named
 from jmarl.errors import naming, require, unknown
@@ -107,6 +108,10 @@ def _native(name: str) -> Callable[..., Env] | None:
     family, _, map_name = str(name).partition("/")
     if family == "smax" and scenario_named(map_name):
         return partial(smax.Smax, map_name)
+    if family == "lbf" and foraging.NAME.fullmatch(map_name):
+        return partial(foraging.Foraging, map_name)
+    if family == "rware" and warehouse.NAME.fullmatch(map_name):
+        return partial(warehouse.Warehouse, map_name)
     return _native_envs().get(name)
 
 
@@ -117,6 +122,9 @@ def _native_envs() -> dict[str, Callable[..., Env]]:
         "mpe/speaker_listener": mpe.SpeakerListener,
         "mpe/tag": mpe.Tag,
         **{f"smax/{name}": partial(smax.Smax, name) for name in smax.MAPS},
+        **{f"lbf/{name}": partial(foraging.Foraging, name) for name in foraging.TASKS},
+        **{f"rware/{name}": partial(warehouse.Warehouse, name) for name in warehouse.TASKS},
+        **{f"overcooked/{name}": partial(kitchen.Overcooked, name) for name in kitchen.LAYOUTS},
         "toy/two_step": toy.TwoStep,
         "toy/memory": toy.Memory,
         "toy/target": toy.Target,

@@ -10,9 +10,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from jmarl.envs.conformance import check_env
+from jmarl.envs.noise import uniform
 from jmarl.envs.registry import make_env
 from jmarl.envs.smax import Smax
-from jmarl.envs.smax.noise import uniform
 from jmarl.envs.smax.state import FIRST_ATTACK, STOP
 from jmarl.errors import UsageError
 

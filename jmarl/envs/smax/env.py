@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from jmarl.envs.base import DenseEnv, Observation, Outcome
+from jmarl.envs.noise import uniform
 from jmarl.envs.smax import features, spawn
 from jmarl.envs.smax.combat import fight, separate
 from jmarl.envs.smax.enemy import enemy_actions
 from jmarl.envs.smax.entities import SmaxEntities
 from jmarl.envs.smax.maps import build_scenario
-from jmarl.envs.smax.noise import uniform
 from jmarl.envs.smax.state import FIRST_ATTACK, MAP_SIZE, STOP, Battle
 from jmarl.envs.smax.units import UNIT_TYPES, Units, Values, units_of
 from jmarl.envs.spec import Discrete, EnvSpec

@@ -1,0 +1,1 @@
+"""Native grid worlds: Level-Based Foraging, the robot warehouse, and Overcooked."""
