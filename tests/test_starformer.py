@@ -223,7 +223,7 @@ def test_impossible_settings_are_refused(algo, changes, message):
     ("algo", "changes"),
     [
         ("vdn", {"replay": "prioritised", "sequence_length": 1, "warmup_steps": 500}),
-        ("ippo", {"entropy_weight": 0.1}),  # with less, one seed in eight settles before it learns
+        ("ippo", {"lr": 1e-3}),  # at the default rate, one seed in eight settles before it learns
     ],
 )
 def test_it_recalls_a_cue(algo, changes, tmp_path, optimised):
