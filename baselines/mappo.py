@@ -70,6 +70,7 @@ def build(cfg: Settings, env: Env) -> Trainer:
         outputs = agents.unroll(params["agents"], batch)
 
         # The actor maximises min(r A, clip(r, 1 − ε, 1 + ε) A), where r = π(a|o) / π_old(a|o).
+        assert batch.log_prob is not None  # the actor records π_old
         log_prob = policy.log_prob(outputs, batch.legal, batch.action)
         log_ratio = jnp.where(acting, log_prob - batch.log_prob, 0)
         ratio = jnp.exp(log_ratio)

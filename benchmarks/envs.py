@@ -35,6 +35,8 @@ CASES: list[tuple[str, dict[str, Any], str, dict[str, Any], int]] = [
     ("smax/2s3z", {}, SMAX, {"map_name": "2s3z"}, 128),
     ("smax/27m_vs_30m", {}, SMAX, {"map_name": "27m_vs_30m"}, 32),
     ("smax/smacv2_10_units", {}, SMAX, {"map_name": "smacv2_10_units"}, 64),
+    ("overcooked/cramped_room", {}, "overcooked", {"layout": "cramped_room"}, 64),
+    ("overcooked/counter_circuit", {}, "overcooked", {"layout": "counter_circuit"}, 64),
 ]
 STEPS = 25
 Play = Callable[[Array, Array], Any]  # key, action noise [time, env, agent, ...] -> trajectory

@@ -38,7 +38,7 @@ def job_of(words: list[str]) -> Job:
 
 def compile_own(job: Job, name: str = "chunk") -> Any:
     with tracing_for("gpu"):
-        program = program_for(job)
+        program: Any = program_for(job)
         arguments = h100.placed(program.arguments(name), SEED_AXIS)
         program.mesh = jax.sharding.Mesh([h100.device()], SEED_AXIS)
         return program.function(name).lower(*arguments).compile()

@@ -1,6 +1,6 @@
 """Self-play on mpe/tag against its own earlier checkpoints, by cross-play.
 
-    python benchmarks/self_play.py runs/tag
+python benchmarks/self_play.py runs/tag
 """
 
 import argparse
@@ -30,7 +30,9 @@ def main() -> None:
     chasers, prey = (np.reshape(x, (2, SEEDS, 2, SEEDS)).mean((1, 3)) for x in matrices)
     print_header("Chasers", "Prey", "Chasers' return", "Prey's return")
     for pair in np.ndindex(2, 2):
-        print_row([*(("earlier", "later")[i] for i in pair), f"{chasers[pair]:.1f}", f"{prey[pair]:.1f}"])
+        print_row(
+            [*(("earlier", "later")[i] for i in pair), f"{chasers[pair]:.1f}", f"{prey[pair]:.1f}"]
+        )
     print(f"\nCross-play took {took:.0f} s, with compiling, on {cpu_name()}.")
 
 

@@ -14,7 +14,6 @@ from turns import warm_seconds
 
 from jmarl.cli import overrides
 from jmarl.online.program import OnlineProgram
-from jmarl.runs.program import program_for
 from jmarl.runs.resolve import make_job
 
 
@@ -26,7 +25,7 @@ def train(program: OnlineProgram) -> None:
 
 if __name__ == "__main__":
     job = make_job(overrides.compose(sys.argv[1:])[0])
-    program = program_for(job)
+    program = OnlineProgram(job)
     program.compile("init", "chunk")
     steps = program.replicas * job.iterations * job.trainer.steps_per_iteration
     speed = round(steps / warm_seconds(partial(train, program)))

@@ -50,7 +50,7 @@ class JaxMarlObject(JaxMarlEnv):
         known = (CLASSES[c.__name__] for c in mro if c not in own and c.__name__ in CLASSES)
         family_name, tuned_as = next(known, (None, None))
         limit = checked("max_steps", max_steps or getattr(env, "max_steps", None), Size | None)
-        given = {"shared_reward": shared_reward, "teams": teams and tuple(teams)}
+        given: Facts = {"shared_reward": shared_reward, "teams": teams and tuple(teams)}
         require(not teams or len(teams) == len(env.agents), "Name a team for each agent.")
         with naming(name):
             family = FAMILIES[family_name] if family_name else _plain_family(env, limit)

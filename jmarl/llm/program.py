@@ -165,7 +165,9 @@ class TextProgram(Program):
             for agent in team.agents:
                 old = {agent.name: agent.learner.params}
                 new = [own.get(name, x) for name, x in checkpoints.by_path(old).items()]
-                agent.hold(Learner(jax.tree.structure(old).unflatten(new)[agent.name], None))
+                agent.hold(
+                    Learner(jax.tree.unflatten(jax.tree.structure(old), new)[agent.name], None)
+                )
         return state
 
     def _arrays(

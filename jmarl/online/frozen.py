@@ -97,4 +97,4 @@ class Frozen(Env):
 
     def _seen(self, seen: Observation) -> Observation:
         state = seen.obs.ravel() if seen.state is None else seen.state
-        return Observation(*(x[self.left] for x in (seen.obs, seen.legal, seen.alive)), state)
+        return Observation(seen.obs[self.left], seen.legal[self.left], seen.alive[self.left], state)

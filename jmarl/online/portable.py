@@ -20,7 +20,7 @@ def write_policy(policy: TrainedPolicy, folder: Path) -> None:
     spec, (leaves, structure) = policy.spec, jax.tree.flatten(start)
 
     def flat_act(carry: Any, *seen: Any) -> Any:
-        carry, action = act(structure.unflatten(carry), *seen)
+        carry, action = act(jax.tree.unflatten(structure, carry), *seen)
         return jax.tree.leaves(carry), action
 
     inputs = {
@@ -29,14 +29,14 @@ def write_policy(policy: TrainedPolicy, folder: Path) -> None:
     } | ({"reward": jnp.zeros(spec.num_agents)} if policy.acting.needs_reward else {})
     one, batch = (leaves, *inputs.values()), jax.export.symbolic_shape("batch")
     many = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*batch, *x.shape), x.dtype), one)
-    programs = {
+    programs: dict[str, Any] = {
         "start": (lambda: leaves, ()),
         "act": (flat_act, one),
         "act_batch": (jax.vmap(flat_act), many),
     }
     with tracing_for("cpu"):  # its forms round by hand, so they mean the same on every platform
         for name, (function, arguments) in programs.items():
-            exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)  # type: ignore[arg-type]
+            exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
             (folder / f"{name}.bin").write_bytes(exported.serialize())
     shapes = {name: x.shape for name, x in inputs.items()}
     about = {"format": FORMAT, "agents": spec.agents, "inputs": shapes}

@@ -151,7 +151,7 @@ class CompiledProgram(Program):
         ours, theirs = (
             checkpoints.by_path(acting_params(x.shapes.learner)) for x in (self, trained)
         )
-        unfit = [k for k in ours | theirs if np.shape(ours.get(k)) != np.shape(theirs.get(k))]
+        unfit = [k for k in ours | theirs if np.shape(ours.get(k, 0)) != np.shape(theirs.get(k, 0))]
         require(
             not unfit,
             f"The trained agents do not fit this task: {', '.join(unfit[:3])} would need another "
@@ -170,13 +170,15 @@ class CompiledProgram(Program):
         return {name: x[index] for path, x in stored.items() if (name := _weight_name(path))}
 
     def with_weights(self, state: TrainState, weights: Sequence[Weights]) -> TrainState:
-        names = {path: _weight_name(path, True) for path in checkpoints.by_path(state.learner)}
+        names = {
+            path: _weight_name(path, True) or "" for path in checkpoints.by_path(state.learner)
+        }
         leaves = [
             np.stack([own[names[path]] for own in weights]) if names[path] in weights[0] else x
             for path, x in checkpoints.by_path(state.learner).items()
         ]
         return state._replace(
-            learner=self.place(jax.tree.structure(state.learner).unflatten(leaves))
+            learner=self.place(jax.tree.unflatten(jax.tree.structure(state.learner), leaves))
         )
 
     def function(self, name: str) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from pathlib import Path
+from typing import Any
 
 from jmarl.errors import require
 from jmarl.runs import checkpoints, hosts
@@ -48,7 +49,7 @@ def write_lengthening(job: Job, folder: RunFolder) -> None:
         if folder.summary.exists():
             _keep_result(folder, job, folder.path / f"steps-{job.lengthenings[-1].steps}")
             folder.summary.unlink()
-        config = folder.read_config() | {"format": FORMAT, "steps": job.steps}
+        config: dict[str, Any] = folder.read_config() | {"format": FORMAT, "steps": job.steps}
         config["identity"]["lengthenings"] = job.identity["lengthenings"]
         folder.write_config(config)
     hosts.wait()

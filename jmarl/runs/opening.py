@@ -116,7 +116,8 @@ def open_run(
 
     found = checkpoints.read_latest(folder.checkpoints, read)
     require(found, f"{folder.path} has no checkpoint yet. Run `jmarl resume {folder.path}`.")
-    return program, *found
+    learner, position = found
+    return program, learner, position
 
 
 def open_seed(

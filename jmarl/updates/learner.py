@@ -15,7 +15,7 @@ from jmarl.updates.shapes import require_same, require_scalars
 Params = Any
 Metrics = dict[str, Array]
 # One of optax's, or a function that makes one from the learning rate of the moment.
-Optimizer = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
+type Optimizer = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
 OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {
     "adam": optax.adam,
     "radam": optax.radam,

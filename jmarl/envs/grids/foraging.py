@@ -87,7 +87,7 @@ class Foraging(DenseEnv):
             return free & ~near, (row, column, found)
 
         inner = cells.as_words(np.pad(np.ones((side - 2, side - 2), bool), 1))
-        free = inner & ~cells.marked(side, row, column)
+        free = ~cells.marked(side, row, column) & inner
         places, levels = draws[:, self.players :]
         row, column, found = jax.lax.scan(place, free, places)[1]
         top = jnp.maximum(highest - self.older_levels, 1)

@@ -148,7 +148,9 @@ class Overcooked(DenseEnv):
         in_pots = jnp.where(pots >= FULL, (EMPTY - pots) * UNIT[16], cooking)
         on_counters = showing(items) - (items != NOTHING) * FIXED["#"]
         urgent = self.spec.max_steps - states.step < URGENT_STEPS
-        words = np.int32([FIXED.get(kind, 0) for kind in self.plan])[:, None] + urgent * UNIT[25]
+        words: Any = (
+            np.int32([FIXED.get(kind, 0) for kind in self.plan])[:, None] + urgent * UNIT[25]
+        )
         words += spread(
             np.append(self.pots, self.counters), jnp.concatenate([in_pots, on_counters])
         )
@@ -166,16 +168,16 @@ class Overcooked(DenseEnv):
         cells.draw_grid(axes, *self.shape)
         items = ["", "onion", "plate", "soup"]
         colours = {"#": "0.6", "C": "0.2", "O": "goldenrod", "P": "slategrey", "S": "seagreen"}
-        texts = {
-            cell: {"O": "onions", "P": "plates", "S": "serve"}.get(x, "")
-            for cell, x in enumerate(self.plan)
-        }
-        texts |= {cell: items[x] for cell, x in zip(self.counters, state.counters, strict=True)}
-        for cell, left in zip(self.pots, state.pots, strict=True):
-            texts[cell] = f"{EMPTY - left}/3" if left >= FULL else str(left or "ready")
-        for cell in np.flatnonzero(~self.floor):
-            place = divmod(cell, self.shape[1])
-            cells.draw_token(axes, *place, colours[self.plan[cell]], texts[cell], square=True)
+        labels = {"O": "onions", "P": "plates", "S": "serve"}
+        texts = np.array([labels.get(kind, "") for kind in self.plan], object)
+        texts[self.counters] = [items[x] for x in state.counters]
+        texts[self.pots] = [
+            f"{EMPTY - x}/3" if x >= FULL else str(x or "ready") for x in state.pots
+        ]
+        rows, columns = np.divmod(np.arange(len(self.plan)), self.shape[1])
+        for at in np.flatnonzero(~self.floor):
+            colour = colours[self.plan[at]]
+            cells.draw_token(axes, rows[at], columns[at], colour, texts[at], square=True)
         for colour, cell, facing, held in zip(("firebrick", "steelblue"), *state[:3], strict=True):
             text = f"{'↑↓→←'[facing]}\n{items[held]}".strip()
-            cells.draw_token(axes, *divmod(cell, self.shape[1]), colour, text)
+            cells.draw_token(axes, rows[cell], columns[cell], colour, text)

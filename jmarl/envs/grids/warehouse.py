@@ -163,10 +163,8 @@ class Warehouse(DenseEnv):
         for goal in self.goals:
             cells.draw_token(axes, self.rows - 1, goal, "0.3", square=True)
         for marks, colour in (state.shelves, "slateblue"), (state.requested, "teal"):
-            for row, column in np.argwhere(
-                np.asarray(marks)[:, None] >> np.arange(self.columns) & 1
-            ):
-                cells.draw_token(axes, row, column, colour, square=True)
+            for place in np.argwhere(np.asarray(marks)[:, None] >> np.arange(self.columns) & 1):
+                cells.draw_token(axes, place[0], place[1], colour, square=True)
         for row, column, heading, loaded in zip(*state[:4], strict=True):
             cells.draw_token(
                 axes, row, column, "firebrick" if loaded else "darkorange", "↑↓←→"[heading]
