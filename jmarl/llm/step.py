@@ -102,7 +102,7 @@ class Step:
         start = size * (self.count if batch is None else batch)
         places = [divmod(place, len(items)) for place in range(start, start + size)]
         epochs = {epoch for epoch, _ in places}
-        orders = {e: stream(self.seed, "order", e).permutation(len(items)) for e in epochs}
+        orders = {e: stream(self.seed, "order", e).permutation(len(items)).tolist() for e in epochs}
         return [items[orders[epoch][at]] for epoch, at in places]
 
 

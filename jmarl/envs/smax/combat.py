@@ -13,8 +13,7 @@ from jax import Array
 
 from jmarl.envs.smax.state import FAR, MAP_SIZE, Battle, heading, target_of
 from jmarl.envs.smax.units import Units, Values
-from jmarl.kernels.backend import stored_on_cpu
-from jmarl.kernels.scans import unrolled_scan
+from jmarl.kernels.backend import on_cpu, stored_on_cpu
 
 TICKS_PER_STEP = 8
 TICK = 1 / 16  # seconds
@@ -31,7 +30,7 @@ def fight(
     target = target_of(action, units)
     reload = units.reload + (3 * reload_draw - 1) * TICK
 
-    def tick(now: tuple[Array, Array, Array], _: Array) -> tuple[tuple[Array, Array, Array], None]:
+    def tick(now: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], None]:
         position, health, cooldown = now
         victim = _victims(position, health > 0, cooldown <= 0, target, units)
         cooldown = jnp.where(victim >= 0, reload, cooldown - TICK)
@@ -46,7 +45,8 @@ def fight(
 
     start = battle.position, battle.health, battle.cooldown
     with jax.named_scope("ticks"):
-        (position, health, cooldown), _ = unrolled_scan(tick, start, np.arange(TICKS_PER_STEP))
+        ticks = jax.lax.scan(tick, start, length=TICKS_PER_STEP, unroll=not on_cpu())
+    position, health, cooldown = ticks[0]
     return battle._replace(
         position=position, health=health, cooldown=cooldown, action=action, steps=battle.steps + 1
     )
