@@ -32,6 +32,7 @@ from jmarl.updates.ppo import Samples, ppo_loss
 class Settings(PPOSettings):
     bonus_weight: NonNegative = 0.02  # at first; it falls to 0 over the run. 0 is IPPO
     predictor_lr: Positive = 1e-2
+    entropy_weight: NonNegative = 0.05  # with less, a policy may settle before novelty leads on
 
 
 class Embedding(nn.Module):

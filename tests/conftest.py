@@ -1,3 +1,4 @@
+import collections
 import os
 
 import jax
@@ -10,6 +11,20 @@ os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_opti
 # Fixed here, because a run would otherwise choose it, depending on which test came first.
 jax.config.update("jax_num_cpu_devices", 2)
 COMPILER_OPTIONS["xla_backend_optimization_level"] = 1  # language models do compute
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the cases marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, skip = collections.Counter(), pytest.mark.skip(reason="slow; add --slow")
+    for item in () if config.getoption("--slow") else items:
+        if mark := item.get_closest_marker("slow"):
+            every = mark.kwargs.get("every")
+            if not every or seen[item.function] % every:
+                item.add_marker(skip)
+            seen[item.function] += 1
 
 
 @pytest.fixture

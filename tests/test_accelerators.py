@@ -100,6 +100,7 @@ def test_stalls_are_found():
         ("vdn", "toy/memory", REPLAY | {"torso": "starformer", "window": 3, "warmup_steps": 0}),
     ],
 )
+@pytest.mark.slow(every=2)
 def test_both_forms_train_alike(algo, env, settings):
     job = job_for(algo, env, settings | {"layers": 1, "precision": "float32", "lr": 1e-3})
     start, found = jax.jit(job.trainer.init)(KEY), []
@@ -169,6 +170,7 @@ def test_language_models_lower_without_a_stall(call, platform):
 
 
 @pytest.mark.parametrize("rank", [4, 20])  # either side of the fused form's limit
+@pytest.mark.slow(every=2)
 def test_both_forms_sample_alike(rank):
     function, arguments = sampling_call(rank)
     expected = function(*arguments)

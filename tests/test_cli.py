@@ -168,6 +168,7 @@ def test_a_run_stopped_in_every_way_ends_bit_for_bit_the_same(uninterrupted, tmp
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2  # the last, and its spare
 
 
+@pytest.mark.slow
 def test_multirun_gives_each_job_a_folder_and_fails_if_one_diverges(tmp_path):
     words = "algo=qmix", *SMALL, "algo.reward_scale=1,1e38", f"out={tmp_path}"
     result = python("-m", "jmarl", "train", "--multirun", *words)

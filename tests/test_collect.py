@@ -51,6 +51,7 @@ def test_random_play_needs_no_run_and_is_uniform_over_legal_actions(tmp_path):
         ("mappo", {"torso": "starformer", "layers": 1, "minibatches": 1}),
     ],
 )
+@pytest.mark.slow(every=2)
 def test_replay_holds_every_episode_of_the_runs_training(algo, settings, tmp_path):
     env, settings = Tagged(), for_torso(TINY | {"rollout_steps": 3} | settings)
     run = jmarl.train(algo, env, settings=settings, steps=240, log_points=1, out=tmp_path / "run")

@@ -95,6 +95,7 @@ def test_a_combination_is_refused_exactly_where_the_table_says():
     list(covering_all_pairs([each for each in COMBINATIONS if not reasons(*each)])),
     ids="-".join,
 )
+@pytest.mark.slow(every=4)
 def test_every_pair_of_options_trains(combination):
     assert_trains(job_of(*combination).trainer)
 

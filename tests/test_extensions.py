@@ -36,11 +36,12 @@ ROOT, KEY = Path(__file__).parents[1], jax.random.key(0)
 EXAMPLES = {  # its parent, task, steps and best return; its own setting; its own metric
     "weighted_qmix": ("qmix", "toy/matrix", 10_000, 8, {"alpha": [0.02, 1.0]}, "free_loss"),
     "attention": ("vdn", "toy/relay", 10_000, 1, {"weight_decay": [1e-4, 50.0]}, "q_spread"),
-    "curiosity": ("ippo", "toy/lock", 150_000, 1, {"bonus_weight": [0.02, 0.0]}, "novelty"),
+    "curiosity": ("ippo", "toy/lock", 200_000, 1, {"bonus_weight": [0.02, 0.0]}, "novelty"),
 }
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow(every=3)
 def test_an_example_learns_what_its_parent_cannot(name, tmp_path, optimised):
     parent, task, steps, best, grid, metric = EXAMPLES[name]
     run = {"seeds": 3, "seed": 100, "steps": steps, "quiet": True, "evaluations": 0}
@@ -165,6 +166,7 @@ def test_a_copy_keeps_its_tuned_values_and_a_restated_default_beats_them(tmp_pat
 
 
 @pytest.mark.parametrize("name", ["qmix", "mappo"])
+@pytest.mark.slow(every=2)
 def test_a_released_baseline_computes_what_todays_does(name, tmp_path):
     shown = subprocess.run(
         ["git", "show", f"c14073c:baselines/{name}.py"], cwd=ROOT, capture_output=True

@@ -72,12 +72,14 @@ def halfway(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow(every=2)
 def test_a_checkpoint_of_two_devices_resumes_divided_over_four(single, halfway, tmp_path):
     run = shutil.copytree(halfway, tmp_path / "run")
     ended(start(4, "resume", run, "devices_per_seed=2"))
     assert_alike(run, single)
 
 
+@pytest.mark.slow
 def test_two_hosts_share_seeds_and_then_each_seed(single, halfway, tmp_path):
     def together(*words):
         with socket.create_server(("127.0.0.1", 0)) as free:

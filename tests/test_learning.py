@@ -74,6 +74,7 @@ def test_iql_values_each_action_against_a_random_partner():
 @pytest.mark.parametrize(
     ("torso", "low", "high"), [("gru", 0.98, 1), ("mingru", 0.98, 1), ("mlp", 0.4, 0.6)]
 )
+@pytest.mark.slow(every=2)
 def test_only_memory_solves_the_memory_task(torso, low, high):
     assert low <= learned("vdn", "toy/memory", 300, REPLAY | {"torso": torso})[2] <= high
 

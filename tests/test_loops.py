@@ -115,6 +115,7 @@ def test_matd3_delays_its_actor_and_all_targets():
     ("algo", "torso", "actions"),
     [("ippo", "mlp", "continuous"), ("mappo", "gru", "discrete"), ("ippo", "mingru", "discrete")],
 )
+@pytest.mark.slow(every=3)
 def test_ppos_first_ratio_is_one(algo, torso, actions):
     # Rollouts of 7 steps start in mid-episode, and the huge rate would expose any staleness.
     settings = TINY | {"torso": torso, "rollout_steps": 7, "epochs": 1, "minibatches": 1, "lr": 0.1}

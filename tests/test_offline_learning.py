@@ -39,6 +39,7 @@ def random_play(folder, env, **options):
         ("matd3_bc", "continuous", {"value_weight": 100.0, "torso": "gru"}),
     ],
 )
+@pytest.mark.slow(every=2)
 def test_the_best_policy_is_found_in_random_play(algo, actions, settings, tmp_path, optimised):
     dataset = random_play(tmp_path, "toy/target", actions=actions)
     assert jmarl.load_dataset(dataset).returns.mean() < 0.8
@@ -83,6 +84,7 @@ def test_bc_copies_continuous_actions_within_the_environments_own_bounds(tmp_pat
     assert learned("bc", path, tmp_path) > max(1.9, expert.summary["eval"]["return"][0] - 0.01)
 
 
+@pytest.mark.slow
 def test_bc_with_hindsight_returns_plays_as_well_as_it_is_asked_to(tmp_path, optimised):
     settings = {"torso": "starformer", "conditioning": "return_to_go", "window": 2}
     dataset = random_play(tmp_path, "toy/target")

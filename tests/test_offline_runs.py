@@ -63,6 +63,7 @@ def test_without_its_environment_a_run_reports_held_out_figures(data, tmp_path, 
     ("algo", "name"),
     list(zip(OFFLINE, itertools.cycle(["odis-3m-medium.h5", "odis-cn2-expert.h5"]))),
 )
+@pytest.mark.slow(every=3)
 def test_every_algorithm_trains_on_the_public_files(algo, name, tmp_path):
     run = train(algo, shared_data(name), tmp_path)
     assert "return" not in run.summary["eval"] and "diverged" not in run.summary
@@ -70,6 +71,7 @@ def test_every_algorithm_trains_on_the_public_files(algo, name, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["bc", "qmix_cql", "matd3_bc"])
+@pytest.mark.slow(every=3)
 def test_several_tasks_share_weights_that_also_play_an_unseen_one(algo, data, tmp_path):
     unseen = [{"name": "mpe/spread", "num_agents": 5, "max_steps": 4}]
     run = train(algo, [data / "two.h5", data / "three.h5"], tmp_path, unseen=unseen)

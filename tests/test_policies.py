@@ -107,6 +107,7 @@ class Table(Env):
 
 
 @pytest.mark.parametrize("teams", [None, ("left", "right")])
+@pytest.mark.slow(every=2)
 def test_crossplay_pairs_every_seed_with_every_other(teams, tmp_path):
     env = Table(teams)
     runs = [
@@ -144,6 +145,7 @@ def build(cfg, env):
 
 
 @pytest.mark.parametrize("teams", [None, ("left", "right")])
+@pytest.mark.slow(every=2)
 def test_a_frozen_policy_is_a_partner_or_an_opponent(teams, tmp_path):
     env = Table(teams)
     earlier = train(tmp_path / "earlier", env, {"lr": 1e-9} | FORMS["gru"], steps=4)

@@ -90,6 +90,7 @@ def test_an_output_depends_on_exactly_the_last_steps_of_its_own_episode():
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow(every=3)
 def test_learning_and_replay_reproduce_acting(variant):
     rollout, policy, network, params = built(variant)
     collect = jax.jit(lambda players, key: rollout.collect(params, players, key, 0.0, 3)[:2])
@@ -226,6 +227,7 @@ def test_impossible_settings_are_refused(algo, changes, message):
         ("ippo", {"lr": 1e-3}),  # at the default rate, one seed in eight settles before it learns
     ],
 )
+@pytest.mark.slow(every=2)
 def test_it_recalls_a_cue(algo, changes, tmp_path, optimised):
     settings = {"torso": "starformer", "window": 3, "layers": 1, **changes}
     run = {"steps": 8000, "evaluations": 0, "out": tmp_path / "run", "quiet": True}

@@ -77,6 +77,7 @@ def swept(tmp_path_factory):
 @pytest.mark.parametrize(
     ("point", "values"), [(1, {"lr": 1e-3, "gamma": 0.9}), (2, {"lr": 1e-2, "gamma": 0.5})]
 )
+@pytest.mark.slow(every=3)
 def test_a_point_matches_its_separate_run(point, values, swept, tmp_path):
     alone = jmarl.train("vdn", "mpe/spread", settings=SETTINGS | values, out=tmp_path, **RUN)
     together = RunFolder(swept / str(point))
@@ -90,6 +91,7 @@ def test_a_point_matches_its_separate_run(point, values, swept, tmp_path):
     assert summary["points_at_once"] == 4 and not list(swept.glob(".batch*"))
 
 
+@pytest.mark.slow
 def test_points_are_grouped_by_what_is_static_and_split_to_fit(monkeypatch):
     def jobs(name, **grid):
         points = [

@@ -119,6 +119,7 @@ def test_a_lengthened_run_survives_a_crash(run, trained, tmp_path, monkeypatch):
     assert same_bits(jmarl.load_params(run), jmarl.load_params(whole))
 
 
+@pytest.mark.slow
 def test_a_stopped_run_is_lengthened_with_its_replay(tmp_path, monkeypatch):
     chunk = OnlineProgram.chunk
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

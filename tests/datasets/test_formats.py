@@ -26,6 +26,7 @@ def small_blocks(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["discrete", "multi_discrete", "continuous"])
 @pytest.mark.parametrize(("finals", "state", "rewards"), [(True, True, 1), (False, False, 2)])
+@pytest.mark.slow(every=3)
 def test_round_trips_lose_nothing(kind, finals, state, rewards, tmp_path, small_blocks):
     arrays = random_steps(kind, 45, finals, state, rewards)
     path = jmarl.write_dataset(tmp_path / "a.h5", **arrays, env="mine", quality="Good")

@@ -81,6 +81,7 @@ def episode(env, seed=0):
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name[-1].isdigit() and "_v" in name])
+@pytest.mark.slow(every=4)
 def test_every_shipped_parallel_environment_plays(name, monkeypatch):
     if "multiwalker" in name:
         pytest.importorskip("Box2D", reason="it has no wheel, and must be compiled")

@@ -176,9 +176,12 @@ def test_overcooked_plays_as_jaxmarls():
             return (ours, inner), (same & (outcome.shaping == shaping).all(), reward, shaping)
 
         inner = theirs.inner.reset(key)[1]
-        held = jnp.array([kitchen.SOUP, kitchen.NOTHING])  # random play would never serve one
+        held = jnp.array([kitchen.SOUP, kitchen.NOTHING])  # random play would never cook one
         inner = inner.replace(agent_inv=inner.agent_inv.at[0].set(OBJECT_TO_INDEX["dish"]))
-        start = env.initial(key)._replace(facing=inner.agent_dir_idx, held=held), inner
+        edge = (len(inner.maze_map) - env.shape[0]) // 2
+        inner = inner.replace(maze_map=inner.maze_map.at[edge, edge + 3, 2].set(kitchen.READY))
+        pots = jnp.array([kitchen.READY, kitchen.EMPTY])
+        start = env.initial(key)._replace(facing=inner.agent_dir_idx, held=held, pots=pots), inner
         actions = jnp.minimum(jax.random.randint(key, (400, 2), 0, 7), kitchen.INTERACT)
         return jax.lax.scan(step, start, actions)[1]
 

@@ -46,6 +46,7 @@ def compiled(name):
 
 
 @pytest.mark.parametrize("name", PLAYED)
+@pytest.mark.slow(every=3)
 def test_each_family_conforms(name):
     check_env(opened(name))
 

@@ -71,6 +71,7 @@ def test_jaxmarls_own_object_is_known_and_a_wrapper_is_refused():
         *("coin_game", "storm", "storm_2p", "storm_np", "jaxnav"),
     ],
 )
+@pytest.mark.slow(every=3)
 def test_an_environment_draws_its_state(name):
     env, figure = jmarl.make_env(f"jaxmarl/{name}"), Figure(figsize=(2, 2))
     canvas, axes = FigureCanvasAgg(figure), figure.add_axes((0, 0, 1, 1))

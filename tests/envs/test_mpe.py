@@ -53,6 +53,7 @@ def peer_step(env, peer, world, action):
         ("tag", "discrete", {"num_adversaries": 2, "num_obstacles": 0}),
     ],
 )
+@pytest.mark.slow(every=2)
 def test_matches_jaxmarl_step_for_step(task, actions, options):
     env = make_env(f"mpe/{task}", actions=actions, **options)
     renamed = {name.replace("obstacles", "obs"): value for name, value in options.items()}

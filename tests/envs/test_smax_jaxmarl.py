@@ -194,6 +194,7 @@ STEP_CASES = [
 @pytest.mark.parametrize(
     ("name", "options", "expected"), STEP_CASES, ids=[c[0] for c in STEP_CASES]
 )
+@pytest.mark.slow(every=2)
 def test_every_step_matches(name, options, expected):
     events = compare_steps(Smax(name, **options))
     assert all(events[event] > 0 for event in expected.split()), events

@@ -247,6 +247,7 @@ def test_a_run_with_a_local_reader_resumes_exactly(tmp_path, monkeypatch):
     assert_resumes(lambda out: train_job(job, out, True), tmp_path, monkeypatch, 3)
 
 
+@pytest.mark.slow
 def test_grpo_beats_the_warm_start_and_the_agent_works_from_python(tmp_path):
     run = train_job(
         memory_job("steps=250", "evaluations=5", "log_points=5"), tmp_path / "run", True

@@ -215,6 +215,7 @@ def test_an_endpoint_answers_for_each_agent_or_for_all(tmp_path, monkeypatch):
     ("algo", "least"),
     [("madpo", 0.9), ("madpo_iter", 0.9), ("marlhf", 0.4), ("marlhf_iter", 0.4)],
 )
+@pytest.mark.slow(every=3)
 def test_each_trainer_raises_the_task_s_reward(algo, least, tmp_path):
     run = train_game(algo, tmp_path, 30, run={"evaluations": 1})
     before, after = logged(run, "eval/return")

@@ -70,6 +70,7 @@ def test_training_reads_the_log_probabilities_that_were_sampled(sampled):
 
 
 @pytest.mark.parametrize("remat", ["cheap", "all", "nothing"])
+@pytest.mark.slow(every=3)
 def test_accumulated_gradients_are_those_of_plain_sequences(remat):
     module, variables, stored = tiny("llama3", remat=remat)
     sequences = np.concatenate(

@@ -185,6 +185,7 @@ def test_value_clipping_takes_the_worse_error():
         ("magrpo", {"joint": "cross", "minibatches": 2, "top_k": 12}),
     ],
 )
+@pytest.mark.slow(every=2)
 def test_each_trainer_learns_the_game(algo, settings, tmp_path):
     run = train_game(algo, tmp_path, 50, run={"log_points": 25}, **settings)
     returns = logged(run, "return")
@@ -192,6 +193,7 @@ def test_each_trainer_learns_the_game(algo, settings, tmp_path):
     assert run.summary["eval"]["return"] == [1.0]  # on locks that it has not seen
 
 
+@pytest.mark.slow
 def test_a_q_critic_learns_and_its_advantage_does_not_vanish(tmp_path):
     run = train_game("iac", tmp_path, 60, critic="q", minibatches=8, lr=1e-3, critic_lr=3e-3)
     assert logged(run, "return")[-1] > 0.4
@@ -224,6 +226,7 @@ def test_agents_and_a_central_critic_each_use_their_own_tokenizer(tmp_path):
     assert step.tally.sums["count/critic_0/loss"] == 1
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_exactly(tmp_path, monkeypatch):
     def train(out):
         return train_game(
@@ -289,6 +292,7 @@ for name in ("agent_0", "agent_1", "critic_0"):
 """
 
 
+@pytest.mark.slow
 def test_placement_and_sharding_give_the_single_device_result():
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run([sys.executable, "-c", PLACED], env=env, capture_output=True, text=True)
