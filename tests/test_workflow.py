@@ -206,3 +206,34 @@ def test_optuna_searches_for_the_highest_score(tmp_path):
     found = yaml.safe_load(Path(tmp_path, "optimization_results.yaml").read_text())
     assert len(runs) == 4 and np.ptp(np.mean(runs, 1)) > 0
     assert found["best_value"] == pytest.approx(np.mean(runs, 1).max())
+
+
+@pytest.mark.slow
+def test_language_models_are_lengthened_and_warm_started(tmp_path):
+    run = {"evaluations": 0, "eval_episodes": 4, "quiet": True}
+    first = jmarl.train("madpo", "text/game", steps=2, out=tmp_path / "first", **run).path
+    assert jmarl.resume(first, steps=3, quiet=True).summary["steps"] == 3
+    settings = {"lr": 1e-12}
+    jmarl.train(
+        "madpo", "text/game", settings=settings, steps=1, init=first, out=tmp_path / "b", **run
+    )
+    earlier, later, started = (
+        jax.tree.leaves(jmarl.load_team(path).agents[1].learner.params)
+        for path in (first / "steps-2", first, tmp_path / "b")
+    )
+    assert not same_bits(earlier, later)
+    for a, b in zip(later, started, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_an_offline_run_starts_an_online_one_and_plays_beside_it(trained, tmp_path):
+    (data,) = jmarl.collect(trained, quality="expert", episodes=50, out=tmp_path / "data.h5")
+    settings = {"hidden_size": 16, "layers": 1}
+    source = jmarl.train(
+        "bc", dataset=str(data), settings=settings, steps=50, out=tmp_path / "bc"
+    ).path
+    online = train(tmp_path / "online", {"lr": 1e-12}, steps=32, init=source).path
+    found = jmarl.crossplay([source, online], 2000)
+    assert np.shape(found["matrix"]) == (3, 3) and np.ptp(found["matrix"]) < 0.15
+    assert jmarl.export(source, tmp_path / "policy")
