@@ -100,7 +100,7 @@ def test_stalls_are_found():
         ("vdn", "toy/memory", REPLAY | {"torso": "starformer", "window": 3, "warmup_steps": 0}),
     ],
 )
-@pytest.mark.slow(every=2)
+@pytest.mark.slow(every=4)
 def test_both_forms_train_alike(algo, env, settings):
     job = job_for(algo, env, settings | {"layers": 1, "precision": "float32", "lr": 1e-3})
     start, found = jax.jit(job.trainer.init)(KEY), []

@@ -100,6 +100,7 @@ def test_every_pair_of_options_trains(combination):
     assert_trains(job_of(*combination).trainer)
 
 
+@pytest.mark.slow
 def test_grids_train_through_a_cnn():
     settings = TINY | {"rollout_steps": 4, "minibatches": 2}
     job = job_for("ippo", "jaxmarl/overcooked", settings, {"layout": "cramped_room"})

@@ -72,7 +72,7 @@ def halfway(tmp_path_factory):
     return out
 
 
-@pytest.mark.slow(every=2)
+@pytest.mark.slow
 def test_a_checkpoint_of_two_devices_resumes_divided_over_four(single, halfway, tmp_path):
     run = shutil.copytree(halfway, tmp_path / "run")
     ended(start(4, "resume", run, "devices_per_seed=2"))

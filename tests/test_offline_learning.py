@@ -76,6 +76,7 @@ def test_the_penalty_keeps_the_policy_to_actions_in_the_data(weight, stays, tmp_
     assert (found == 7) == stays
 
 
+@pytest.mark.slow
 def test_bc_copies_continuous_actions_within_the_environments_own_bounds(tmp_path, optimised):
     settings = {"hidden_size": 16, "num_envs": 16}
     options = {"env_options": {"actions": "continuous"}, "settings": settings, "steps": 30_000}

@@ -227,7 +227,7 @@ def test_impossible_settings_are_refused(algo, changes, message):
         ("ippo", {"lr": 1e-3}),  # at the default rate, one seed in eight settles before it learns
     ],
 )
-@pytest.mark.slow(every=2)
+@pytest.mark.slow
 def test_it_recalls_a_cue(algo, changes, tmp_path, optimised):
     settings = {"torso": "starformer", "window": 3, "layers": 1, **changes}
     run = {"steps": 8000, "evaluations": 0, "out": tmp_path / "run", "quiet": True}

@@ -42,6 +42,7 @@ def test_tiny_models_match_transformers(family):
     assert greedy(module, variables, stored["tokens"], mask, 12) == stored["greedy"].tolist()
 
 
+@pytest.mark.slow
 def test_smollm2_matches_transformers():
     try:
         model = load_model(REAL, LanguageSettings(precision="float32"))

@@ -239,6 +239,7 @@ def test_mem_alpha_s_parquet(tmp_path):
         task(["x", None, 3, "x"])
 
 
+@pytest.mark.slow
 def test_a_run_with_a_local_reader_resumes_exactly(tmp_path, monkeypatch):
     words = "steps=4 algo.warm_steps=2 algo.prompts=2 algo.group_size=2 env.chunks=2 env.streams=20"
     job = memory_job(

@@ -222,6 +222,7 @@ def test_each_trainer_raises_the_task_s_reward(algo, least, tmp_path):
     assert before <= 0.15 and after >= least
 
 
+@pytest.mark.slow
 def test_the_reward_model_ranks_pairs_of_unseen_items():
     job = game_job("marlhf", rl="iac", reward_devices=1)
     team, step = team_of(job), first_step()

@@ -215,6 +215,7 @@ def test_a_user_s_own_model_learns_beside_jmarl_s(tmp_path):
         train_game("magrpo", tmp_path / "lora", 1, model=models, lora_rank=2)
 
 
+@pytest.mark.slow
 def test_agents_and_a_central_critic_each_use_their_own_tokenizer(tmp_path):
     letters = str(load_model("scratch/16x1").params.folder)
     job = game_job(
