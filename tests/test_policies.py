@@ -16,8 +16,11 @@ from jmarl import UsageError
 from jmarl.cli import main
 from jmarl.envs import Discrete, Env, EnvSpec, Observation, Outcome
 from jmarl.loops.evaluation import begin, play_step
+from jmarl.online.acting import Acting
 from jmarl.online.frozen import Frozen
+from jmarl.online.policy import TrainedPolicy
 from jmarl.runs.opening import open_run
+from jmarl.runs.resolve import make_job
 
 KEY = jax.random.key(0)
 FORMS = {
@@ -157,3 +160,26 @@ def test_a_frozen_policy_is_a_partner_or_an_opponent(teams, tmp_path):
     jmarl.resume(earlier, env=env, steps=8, quiet=True)
     with pytest.raises(UsageError, match="was trained on version 1-frozen"):
         jmarl.evaluate(run.path, env=env)
+
+
+@pytest.mark.parametrize("torso", ["gru", "starformer"])
+def test_a_policy_plays_as_its_evaluation_does(torso):
+    algo = for_torso({"name": "ippo", "torso": torso, "hidden_size": 8, "layers": 1})
+    job = make_job({"algo": algo, "env": {"name": "mpe/spread", "actions": "continuous"}})
+    (env, actor, *_), key = job.trainer, jax.random.key(0)
+    params, step = (
+        jax.jit(actor.network.init)(key),
+        jax.jit(lambda p, x: play_step(env, actor, p, x, key)),
+    )
+    params = jax.tree.map(lambda x: x + 0.1 * np.cos(np.arange(x.size)).reshape(x.shape), params)
+    policy, own_step = TrainedPolicy(Acting.of(job), params), jax.jit(job.env.step)
+    for _ in range(2):
+        play, reward = begin(env, actor, key, 1), None
+        state, seen = job.env.reset(key)
+        policy.reset()
+        for _ in range(4):
+            play, expected = step(params, play)
+            state, seen, (reward, *_) = own_step(
+                key, state, policy.act(seen.obs, seen.legal, reward)
+            )
+            np.testing.assert_allclose(reward, expected.reward[0], rtol=1e-5)

@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from jax import Array
 
+from jmarl.errors import unknown
+
 
 @dataclass(frozen=True)
 class Discrete:
@@ -131,6 +133,14 @@ class EnvSpec:
         """As `learners_reward`. Beside a shared reward it may differ by agent, so is averaged."""
         shared = shaping.mean(-1, keepdims=True) if self.shared_reward else shaping
         return self.learners_reward(shared)
+
+    def named(self, names: Sequence[str]) -> np.ndarray:
+        """bool [agent]: those whose own name, or whose team's, is among `names`."""
+        known = *self.agents, *(self.teams or ())
+        for name in names:
+            if name not in known:
+                raise unknown("agent or team", name, known)
+        return np.isin(self.agents, names) | np.isin(self.teams or self.agents, names)
 
     def of_agents(self, members: Sequence[int]) -> "EnvSpec":
         """The same game as some of the agents see it. Sizes and the global state stay."""

@@ -19,6 +19,7 @@ from jmarl.loops.evaluation import Play, episode_totals, first_episodes
 from jmarl.loops.trainer import repeat
 from jmarl.online.acting import Acting
 from jmarl.runs import devices
+from jmarl.runs.compiled import CROSSPLAY, stream
 from jmarl.runs.failures import from_the_host
 from jmarl.runs.folder import RunFolder, described
 from jmarl.runs.identity import task_of
@@ -28,7 +29,6 @@ from jmarl.settings import Count, Size
 from jmarl.settings.schema import checked
 from jmarl.updates.batch import align
 
-CROSSPLAY = 5  # a random stream that no run's seed uses; see `runs.compiled`
 MOST_POLICIES = 256
 MOST_AT_ONCE = 2048  # episodes, unless there are more pairs than that
 
@@ -66,7 +66,7 @@ def crossplay(
     require(count <= MOST_POLICIES, f"Cross-play takes up to {MOST_POLICIES} seeds, not {count}.")
     rows = _side_of(spec, side)
     width = min(game.parallel_episodes, episodes, max(1, MOST_AT_ONCE // count**2))
-    key = jax.random.fold_in(jax.random.key(seed), CROSSPLAY)
+    key = stream(seed, CROSSPLAY)
     play = partial(_pair_sums, game, [group.acting for group in groups], rows, width)
     traced = jax.jit(play).trace([group.params for group in groups], key, episodes)
 
@@ -137,15 +137,10 @@ def _task(job: Any) -> dict[str, Any]:
 def _side_of(spec: EnvSpec, side: Any) -> np.ndarray:
     """bool [agent]"""
     require(spec.num_agents > 1, "Cross-play needs at least two agents.")
-    agents, teams = np.array(spec.agents), np.array(spec.teams or spec.agents)
     if side is None:
-        half = np.arange(len(agents)) < len(agents) // 2
-        return half if spec.cooperative else teams == teams[0]
-    side = [str(name) for name in (side if isinstance(side, list | tuple) else [side])]
-    for name in side:
-        if name not in (*agents, *teams):
-            raise unknown("agent or team", name, (*spec.agents, *(spec.teams or ())))
-    rows = np.isin(agents, side) | np.isin(teams, side)
+        half = np.arange(spec.num_agents) < spec.num_agents // 2
+        return half if spec.cooperative else np.array(spec.teams) == (spec.teams or ())[0]
+    rows = spec.named([str(name) for name in (side if isinstance(side, list | tuple) else [side])])
     require(0 < rows.sum() < len(rows), "`side` must name some of the agents, and not all.")
     return rows
 

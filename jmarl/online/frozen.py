@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jmarl.envs import Env, Observation, Outcome, State
-from jmarl.errors import require, unknown
+from jmarl.errors import require
 from jmarl.online.policy import TrainedPolicy
 
 
@@ -24,10 +24,8 @@ class Frozen(Env):
     """`policy` plays `agents`, given by their names or their team's. The others are left."""
 
     def __init__(self, env: Env, policy: TrainedPolicy, agents: str | Sequence[str]) -> None:
-        spec, names = env.spec, [agents] if isinstance(agents, str) else list(agents)
-        for name in names:
-            if name not in (*spec.agents, *(spec.teams or ())):
-                raise unknown("agent or team", name, (*spec.agents, *(spec.teams or ())))
+        spec = env.spec
+        self.frozen = spec.named([agents] if isinstance(agents, str) else list(agents))
         require(
             all(
                 getattr(spec, x) == getattr(policy.spec, x)
@@ -35,7 +33,6 @@ class Frozen(Env):
             ),
             "The frozen policy was trained with other agents, observations or actions.",
         )
-        self.frozen = np.isin(spec.agents, names) | np.isin(spec.teams or spec.agents, names)
         self.left = np.flatnonzero(~self.frozen)
         require(len(self.left), "Every agent is frozen, so none is left to learn.")
         self.env, self.acting, self.params = env, policy.acting, policy.params

@@ -25,7 +25,7 @@ from jmarl.runs.job import Job
 from jmarl.runs.program import Episodes, Program, Weights
 from jmarl.updates.learner import Metrics
 
-INIT, TRAIN, EVALUATE, COLLECT, VALIDATE = range(5)  # a seed's independent random streams
+INIT, TRAIN, EVALUATE, COLLECT, VALIDATE, CROSSPLAY = range(6)  # a seed's random streams
 LASTING = ("learner", "auxiliary")  # a final checkpoint needs no replay, which is most of the size
 # In a checkpoint: the learner's name if there are several, its field, and the rest of the path.
 WEIGHT = re.compile(r"(?:actor\.|(\w+\.))?(params|target|extra)\b\.?(.*)")
