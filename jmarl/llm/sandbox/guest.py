@@ -12,7 +12,7 @@ import random
 import sys
 from typing import Any
 
-import wit_world
+import wit
 from guest_values import packed, unpacked
 
 MODULES = """
@@ -30,7 +30,8 @@ random.seed(0)
 names: dict[str, Any] = {"__name__": "solution"}
 
 
-class WitWorld(wit_world.WitWorld):
+@wit.guest
+class Exports(wit.WorldExports):
     def run(self, code: str, limit: int) -> tuple[str, str]:
         output, error = io.StringIO(), ""
         try:
@@ -59,7 +60,7 @@ class WitWorld(wit_world.WitWorld):
 
 def call(name: str, /, *given: Any, **named: Any) -> Any:
     """The answer's result or exception, and its changes to the arguments."""
-    raised, value, after = json.loads(wit_world.ask(json.dumps([name, packed((given, named))])))
+    raised, value, after = json.loads(wit.ask(json.dumps([name, packed((given, named))])))
     if raised:
         kinds: Any = (names.get(kind) or getattr(builtins, kind, None) for kind in raised)
         errors = (x for x in kinds if isinstance(x, type) and issubclass(x, BaseException))
