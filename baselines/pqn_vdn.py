@@ -7,7 +7,7 @@ smaller than the paper's, which are `experiment=paper_pqn_vdn`.
     python baselines/pqn_vdn.py env=mpe/spread seeds=8
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import optax
 from jax import Array
@@ -47,6 +47,8 @@ class Settings(OnPolicySettings, ValueSettings):
         "": {"default_steps": 12_000_000, "num_envs": 512},
         "smax": {"default_steps": 20_000_000, "num_envs": 1024},
     }
+
+    untuned: ClassVar[dict[str, Any]] = {"lr": 2e-3}
 
     layer_norm: bool = True
     gamma: Fraction = 0.85

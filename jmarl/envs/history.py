@@ -38,6 +38,11 @@ def history_spec(spec: EnvSpec) -> HistorySpec:
     return HistorySpec(**vars(spec) | changes)
 
 
+def own_obs_size(spec: EnvSpec) -> int:
+    """Less the features that `History` adds."""
+    return spec.obs_size - (spec.actions.width + 2) * isinstance(spec, HistorySpec)
+
+
 def encode_action(space: ActionSpace, action: Any) -> Array:
     """An environment's action, [..., agent] or [..., agent, k] -> float32 [..., agent, width].
 

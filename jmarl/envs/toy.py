@@ -190,7 +190,9 @@ class Lock(Env):
 
 
 def _spec(obs_size: int, actions: ActionSpace, max_steps: int) -> EnvSpec:
-    return EnvSpec(AGENTS, obs_size, actions, max_steps, fixed_length=True, shared_reward=True)
+    return EnvSpec(
+        AGENTS, obs_size, actions, max_steps, fixed_length=True, shared_reward=True, family="toy"
+    )
 
 
 def _for_both(x: Array) -> Array:

@@ -15,6 +15,7 @@ from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.policy import Policy
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.sharding import divided
+from jmarl.loops.tracking import Tracking
 from jmarl.loops.trainer import (
     Clock,
     Playing,
@@ -80,15 +81,17 @@ def off_policy(
         players, batch, played = rollout.collect(params, state.players, key, clock.progress, length)
         carried, batch, noted = auxiliary.apply(state.auxiliary, batch, clock)
         state = state._replace(players=players, auxiliary=carried)
-        return state, split_sequences(batch, length), played | noted
+        return state, batch, played | noted
 
     def init(key: Array) -> TrainState:
         state = TrainState(init_learner(key), rollout.init(), auxiliary=auxiliary.start(key))
-        items = jax.eval_shape(collect, state, Clock.at(key, jnp.int32(0), 1))[1]
+        clock = Clock.at(key, jnp.int32(0), 1)
+        items = jax.eval_shape(lambda: split_sequences(collect(state, clock)[1], length))
         return state._replace(buffer=buffer.init(items))
 
     def iterate(state: TrainState, clock: Clock) -> tuple[TrainState, Metrics]:
-        state, items, played = collect(state, clock)
+        state, batch, played = collect(state, clock)
+        items, tracking = split_sequences(batch, length), Tracking(cfg, state.learner, batch)
         learn_key, age = clock.learn_key, clock.count - clock.origin
         stored, writes = buffer.add(state.buffer, items, age), age + 1
         # A delayed actor's turn is then known when compiling, so the host need not ask for it.
@@ -109,7 +112,9 @@ def off_policy(
             else:
                 sample = Sample(ring.read(stored.storage, uniform), uniform, None)
             now = Clock(key, count, clock.progress, cycle, place)
-            learner, metrics, errors = update(learner, divided(sample.batch, 1), sample.weight, now)
+            learner, metrics, errors = update(
+                learner, tracking.scaled(divided(sample.batch, 1)), sample.weight, now
+            )
             require(
                 errors is not None or not buffer.prioritised,
                 "Prioritised replay needs TD errors. Have the loss return loss, (errors, metrics).",
@@ -122,7 +127,7 @@ def off_policy(
 
         (learner, tree), learned = only_if(warm >= 0, learn_all, (state.learner, stored.priorities))
         stored = stored._replace(priorities=tree)
-        return state._replace(learner=learner, buffer=stored), played | learned
+        return state._replace(learner=tracking.kept(learner), buffer=stored), played | learned
 
     score = greedy_score(env, actor)
     return Trainer(

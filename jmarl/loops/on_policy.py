@@ -15,6 +15,7 @@ from jmarl.loops.evaluation import greedy_score
 from jmarl.loops.policy import Policy
 from jmarl.loops.rollout import Rollout
 from jmarl.loops.sharding import divided
+from jmarl.loops.tracking import Tracking
 from jmarl.loops.trainer import (
     Clock,
     Playing,
@@ -69,7 +70,8 @@ def on_policy(
         params = playing(state.learner, clock)
         players, batch, played = rollout.collect(params, state.players, play_key, clock.progress)
         carried, batch, noted = auxiliary.apply(state.auxiliary, batch, clock)
-        learner, samples = prepare(state.learner, batch)
+        tracking = Tracking(cfg, state.learner, batch)
+        learner, samples = prepare(state.learner, tracking.scaled(batch))
         samples = to_bits(samples)
         items = jax.tree.leaves(samples)[0].shape[1]
         descent = make_optimizer(cfg, clock.progress, optimizer=optimizer)
@@ -86,7 +88,9 @@ def on_policy(
 
         order = jax.vmap(shuffled)(jnp.arange(cfg.epochs)).reshape(cfg.epochs * cfg.minibatches, -1)
         learner, learned = run_updates(learn, learner, order)
-        return TrainState(learner, players, auxiliary=carried), played | noted | learned
+        return TrainState(
+            tracking.kept(learner), players, auxiliary=carried
+        ), played | noted | learned
 
     return Trainer(
         env, actor, init, iterate, greedy_score(env, actor), rollout.real_steps, playing=playing

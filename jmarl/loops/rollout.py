@@ -152,10 +152,9 @@ class Rollout:
         return players._replace(states=states, first=first, over=outcome.truncated), outcome
 
     def _stored(self, seen: Observation) -> Any:
-        """With bfloat16 products the networks round their inputs anyway, so keep only that."""
-        obs, state = jax.tree.map(
-            lambda x: x.astype(storage(self.cfg.precision)), (seen.obs, seen.state)
-        )
+        """With bfloat16 products, networks round their inputs anyway, unless they centre them."""
+        dtype = jnp.float32 if self.cfg.normalise else storage(self.cfg.precision)
+        obs, state = jax.tree.map(lambda x: x.astype(dtype), (seen.obs, seen.state))
         return to_bits(seen._replace(obs=obs, state=state))
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jmarl.envs.history import own_obs_size
 from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.errors import require
 from jmarl.networks.starformer import StARformer
@@ -14,9 +15,12 @@ from jmarl.networks.torsos import GRU, MLP, AnyModule, MinGRU, Torso
 from jmarl.settings import NetworkSettings
 from jmarl.updates.batch import Batch
 from jmarl.updates.learner import Params
+from jmarl.updates.moments import Moments
 
 # Rows of a batch: all of them, those that steps leave, and those that they reach.
 ALL, NOW, LATER = slice(None), slice(None, -1), slice(1, None)
+# Where `normalise` keeps statistics among a network's parameters; see `loops.tracking`.
+OBS_MOMENTS, STATE_MOMENTS, RETURN_MOMENTS = "obs_moments", "state_moments", "return_moments"
 TORSOS: dict[str, type[Torso]] = {
     "mlp": MLP,
     "gru": GRU,
@@ -47,6 +51,8 @@ class AgentNetwork:
     be any Flax module, in place of the one that `cfg.torso` names; see `torsos.AnyModule`.
     """
 
+    moments_key = OBS_MOMENTS
+
     def __init__(
         self,
         cfg: NetworkSettings,
@@ -57,8 +63,8 @@ class AgentNetwork:
         torso: nn.Module | None = None,
     ) -> None:
         require(
-            cfg.encoder != "cnn" or spec.grid_shape,
-            "algo.encoder=cnn needs grid observations, and this environment's are vectors.",
+            cfg.encoder not in ("cnn", "strided_cnn") or spec.grid_shape,
+            f"algo.encoder={cfg.encoder} needs grid observations, and these are vectors.",
         )
         grid_shape = None if cfg.encoder == "dense" else spec.grid_shape
         entities, outputs = entities_for(cfg, spec), outputs or spec.actions.width
@@ -75,6 +81,9 @@ class AgentNetwork:
             self.torso = AnyModule(cfg, outputs, gain, body=torso, agents=self.together)
         self.id_size = spec.num_agents if self.shared and cfg.agent_id and not entities else 0
         self.features = spec.obs_size + self.id_size
+        # Entities are told absent by their zeros, which centring would move.
+        self.normalised = own_obs_size(spec) * (getattr(cfg, "normalise", False) and not entities)
+        self.channels = grid_shape[-1] if grid_shape else None
 
     def init(self, key: Array) -> Params:
         def one(key: Array) -> Params:
@@ -83,7 +92,12 @@ class AgentNetwork:
             first = jnp.ones(x.shape[:2], bool)
             return self.torso.init(key, memory, x, first)["params"]
 
-        return one(key) if self.shared else jax.vmap(one)(jax.random.split(key, self.num_agents))
+        params = one(key) if self.shared else jax.vmap(one)(jax.random.split(key, self.num_agents))
+        moments = {
+            self.moments_key: Moments.empty(self.normalised),
+            RETURN_MOMENTS: Moments.empty(1),
+        }
+        return params | moments if self.normalised else params
 
     def initial_memory(self, batch: int) -> Any:
         """A pytree of [batch, agent, ...]."""
@@ -93,6 +107,14 @@ class AgentNetwork:
     def apply(self, params: Params, memory: Any, obs: Array, first: Array) -> tuple[Any, Array]:
         """obs [time, batch, agent, feature] and first [time, batch] -> the memory after them
         and outputs [time, batch, agent, output]."""
+        if self.normalised:
+            params = dict(params)
+            moments, _ = params.pop(self.moments_key), params.pop(RETURN_MOMENTS)
+            own, added = obs[..., : self.normalised], obs[..., self.normalised :]
+            own = (
+                moments.scale_grid(own, self.channels) if self.channels else moments.normalise(own)
+            )
+            obs = jnp.concatenate([own, added], -1)
         variables = {"params": params}
         if not self.shared:
             each: Any = jax.vmap(self.torso.apply, in_axes=(0, 1, 2, None), out_axes=(1, 2))

@@ -12,7 +12,7 @@ from jax import Array
 
 from jmarl.envs.spec import EnvSpec
 from jmarl.kernels.products import exact_einsum, exact_matmul
-from jmarl.networks.agents import LATER, NOW, AgentNetwork
+from jmarl.networks.agents import LATER, NOW, STATE_MOMENTS, AgentNetwork
 from jmarl.networks.layers import Dense, DuelingHead, Stack
 from jmarl.settings import ActionCriticSettings, CriticSettings
 from jmarl.updates.batch import Batch
@@ -37,6 +37,8 @@ class Critic(Protocol):
 class StateNetwork(AgentNetwork):
     """Maps the global state, and `extra` further features, to [time, batch, 1, outputs]."""
 
+    moments_key = STATE_MOMENTS
+
     def __init__(
         self,
         cfg: CriticSettings,
@@ -52,7 +54,8 @@ class StateNetwork(AgentNetwork):
             spec, agents=("critic",), obs_size=spec.global_state_size + extra
         )
         super().__init__(cfg, viewer, outputs, torso=torso)
-        self.scale = np.asarray(spec.state_scale or 1, np.float32)
+        self.normalised = spec.global_state_size * getattr(cfg, "normalise", False)
+        self.scale = np.asarray(1 if self.normalised else spec.state_scale or 1, np.float32)
 
     def inputs(self, batch: Batch) -> Array:
         return (batch.global_state / self.scale)[:, :, None]
@@ -81,7 +84,18 @@ class ActionValue(nn.Module):
         if change is not None:
             x += exact_einsum("...kw,kwh->...kh", change, kernel.reshape(agents, width, -1)[who])
         x = getattr(nn, cfg.activation)(nn.LayerNorm()(x) if cfg.layer_norm else x)
-        return value_heads(cfg, x, self.heads)
+        values = value_heads(cfg, x, self.heads)
+        if not cfg.critic_utilities:
+            return values
+        hidden = Stack(
+            cfg.critic_size, 2, cfg.activation, cfg.layer_norm, cfg.precision, name="state"
+        )
+        utilities = Dense(agents * width * self.heads, gain=0.1, name="utilities")(hidden(encoded))
+        utilities = utilities.reshape(*encoded.shape[:-1], agents, width, self.heads)
+        values += (utilities * actions[..., None]).sum((-3, -2))[..., None, :]
+        if change is not None:
+            values += (utilities[..., who, :, :] * change[..., None]).sum(-2)
+        return values
 
 
 def value_heads(cfg: ActionCriticSettings, x: Array, heads: int) -> Array:

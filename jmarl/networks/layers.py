@@ -10,9 +10,11 @@ from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
 from jmarl.kernels.backend import on_cpu
+from jmarl.kernels.convolution import convolve
 from jmarl.kernels.products import EXACT, exact_matmul, matmul
 
 RELU_GAIN = math.sqrt(2)
+SMALL_GRID = 8  # cells along the longer side
 
 
 class Dense(nn.Module):
@@ -94,11 +96,21 @@ class GridEncoder(nn.Module):
 
     grid_shape: tuple[int, int, int]  # height, width, channel
     channels: int = 16
+    strided: bool = False  # halve the grid with each layer, until it is small
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         cells = math.prod(self.grid_shape)
         grid = x[..., :cells].reshape(-1, *self.grid_shape).astype(jnp.float32)
-        for window in (1, 3, 3):
-            grid = nn.relu(nn.Conv(self.channels, (window, window), precision=EXACT)(grid))
+        halvings = math.ceil(math.log2(max(self.grid_shape[:2]) / SMALL_GRID))
+        strided = [(4, 2)] * halvings + [(3, 1)]
+        for window, stride in strided if self.strided else [(1, 1), (3, 1), (3, 1)]:
+            layer = nn.Conv(
+                self.channels,
+                (window, window),
+                stride,
+                precision=EXACT,
+                conv_general_dilated=convolve,
+            )
+            grid = nn.relu(layer(grid))
         return jnp.concatenate([grid.reshape(*x.shape[:-1], -1), x[..., cells:]], -1)

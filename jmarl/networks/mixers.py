@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 
 from jmarl.envs.spec import Entities, EnvSpec
 from jmarl.kernels.reductions import total
-from jmarl.networks.agents import entities_for
+from jmarl.networks.agents import STATE_MOMENTS, entities_for
 from jmarl.networks.entities import TeamPool, present
 from jmarl.networks.layers import Dense
 from jmarl.updates.learner import Params
+from jmarl.updates.moments import Moments
 
 
 class MonotonicMixer(nn.Module):
@@ -82,24 +83,30 @@ class Mixer:
     """A `MonotonicMixer` for a task, as `cfg`, which has `MixerSettings`, describes it."""
 
     def __init__(self, cfg: Any, spec: EnvSpec) -> None:
-        self.spec = spec
+        self.spec, entities = spec, entities_for(cfg, spec)
+        self.normalised = getattr(cfg, "normalise", False) and not entities
         self.module = MonotonicMixer(
             size=cfg.mixer_size,
             hyper_size=cfg.hyper_size,
             gain=cfg.mixer_gain,
-            state_scale=spec.state_scale,
+            state_scale=None if self.normalised else spec.state_scale,
             precision=cfg.precision,
             skip=cfg.mixer_skip,
-            entities=entities_for(cfg, spec),
+            entities=entities,
             activation=cfg.mixer_activation,
         )
 
     def init(self, key: Array) -> Params:
         utilities, state = jnp.zeros(self.spec.num_agents), jnp.zeros(self.spec.global_state_size)
-        return self.module.init(key, utilities, state)
+        moments = {STATE_MOMENTS: Moments.empty(len(state))} if self.normalised else {}
+        return {**self.module.init(key, utilities, state), **moments}
 
     def mix(self, params: Params) -> Callable[[Array, Array], Any]:
-        return lambda utilities, state: self.module.apply(params, utilities, state)
+        def mix(utilities: Array, state: Array) -> Any:
+            state = params[STATE_MOMENTS].normalise(state) if self.normalised else state
+            return self.module.apply({"params": params["params"]}, utilities, state)
+
+        return mix
 
 
 def _scaled(state: Array, scale: tuple[float, ...] | None) -> Array:

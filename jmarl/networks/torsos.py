@@ -51,7 +51,7 @@ class Torso(nn.Module):
         """The features, and the embedded entities that actions can aim at, if there are any."""
         cfg, targets = self.cfg, None
         if self.grid_shape:
-            x = GridEncoder(self.grid_shape, name="grid")(x)
+            x = GridEncoder(self.grid_shape, strided=cfg.encoder == "strided_cnn", name="grid")(x)
         if self.entities:
             encoder = EntityEncoder(cfg.hidden_size, cfg.precision, name="entities")
             x, targets = encoder(*self.entities.observed(x))

@@ -32,6 +32,10 @@ class OnlineJob(Job):
         return self.env.spec.family
 
     @property
+    def base_values(self) -> dict[str, Any]:
+        return _base_values(type(self.settings), self.env.spec)
+
+    @property
     def played_env(self) -> dict[str, Any]:
         """The name and options of the environment in which it is scored."""
         return self.as_config()["env"]
@@ -66,6 +70,12 @@ class OnlineJob(Job):
         )
 
 
+def _base_values(settings: Any, spec: EnvSpec) -> dict[str, Any]:
+    if (spec.family or "").partition("/")[0] in settings.tuned_on:
+        return {}
+    return settings.for_any_task(spec.max_steps, max((spec.grid_shape or (0,))[:2]))
+
+
 def make_online_job(request: Request) -> OnlineJob:
     name, options = request.env_name, request.env_options
     require(name, "Name an environment, as in env=mpe/spread. See `jmarl list`.")
@@ -80,6 +90,6 @@ def make_online_job(request: Request) -> OnlineJob:
     request = request.settled(
         request.platform != "cpu" and suits_wide(request.settings, env, request.given, length)
     )
-    cfg = request.settings_for(env.spec.family)
+    cfg = request.settings_for(env.spec.family, _base_values(request.settings, env.spec))
     marks = marks_of(name, env)
     return OnlineJob(request.algo, request.build, cfg, name, options, env, request.run, **marks)

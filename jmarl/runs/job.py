@@ -112,6 +112,11 @@ class Job(ABC):
         return self.facts.family
 
     @property
+    def base_values(self) -> dict[str, Any]:
+        """For settings, from the task's own facts. A family's tuned values go on top."""
+        return {}
+
+    @property
     def versions(self) -> dict[str, Any]:
         """Of what the run depends on and does not store."""
         return {"env": self.facts.version}

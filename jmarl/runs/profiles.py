@@ -1,6 +1,6 @@
 """A baseline's tuned values for a family of tasks: narrow for a CPU, or wide for an accelerator."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from jmarl.envs import Env
@@ -14,9 +14,11 @@ SIZES = {
 MOST_FEATURES = 4096  # of all agents in one step; beyond, narrow batches fill an accelerator too
 
 
-def tuned_values(settings: type, family: str | None, profile: str) -> dict[str, Any]:
-    """A subclass's go on top of its parents'. None beats a default that a user wrote."""
-    narrow: dict[str, Any] = {}
+def tuned_values(
+    settings: type, family: str | None, profile: str, base: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """A subclass's go over its parents', and theirs over `base`. None beats what a user wrote."""
+    narrow = dict(base or {})
     wide: dict[str, Any] = {}
     for cls in reversed(settings.__mro__):
         own, offered = (_for_family(cls, table, family) for table in ("presets", "wide"))

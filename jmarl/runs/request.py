@@ -22,6 +22,7 @@ class Request:
     run: RunSettings
     others: dict[str, Any]  # the values of `Program.keys`
     platform: str
+    stored: bool
 
     def settled(self, wide: bool = False) -> "Request":
         """With `profile=auto` decided."""
@@ -30,9 +31,12 @@ class Request:
         run = dataclasses.replace(self.run, profile="wide" if wide else "narrow")
         return dataclasses.replace(self, run=run)
 
-    def settings_for(self, family: str | None) -> Any:
+    def tuned(self, family: str | None, base: dict[str, Any] | None = None) -> dict[str, Any]:
+        """A stored run takes none: a setting that it lacks is newer than it."""
+        return {} if self.stored else tuned_values(self.settings, family, self.run.profile, base)
+
+    def settings_for(self, family: str | None, base: dict[str, Any] | None = None) -> Any:
         """What was given, over the values that are tuned for this family of tasks."""
-        tuned = tuned_values(self.settings, family, self.run.profile)
-        cfg: Any = from_values(self.settings, tuned | self.given, prefix="algo.")
+        cfg: Any = from_values(self.settings, self.tuned(family, base) | self.given, prefix="algo.")
         with tracing_for(self.platform):
             return dataclasses.replace(cfg, precision=cfg.chosen_precision)

@@ -15,7 +15,6 @@ from jmarl.runs.algorithms import load_baseline
 from jmarl.runs.config_keys import INHERITED
 from jmarl.runs.devices import split_cpu
 from jmarl.runs.job import CUSTOM_PREFIX, Job, RunSettings, split_env
-from jmarl.runs.profiles import tuned_values
 from jmarl.runs.program import program_class
 from jmarl.runs.request import Request
 from jmarl.settings import from_values
@@ -31,11 +30,11 @@ def make_job(
     and is spared the checks of a newcomer's intent.
     """
     with using(kept or {}) as code:
-        request = _request(config, env)
+        request = _request(config, env, stored=kept is not None)
         request.settings_for(None)  # so that a mistake in them is found before anything is read
         job = program_class(request.settings).job_for(request)
         job.require_countable()
-    tuned = tuned_values(request.settings, job.family, job.run.profile)
+    tuned = request.tuned(job.family, job.base_values)
     taken = {name: value for name, value in tuned.items() if name not in request.given}
     job = dataclasses.replace(job, code=code, tuned=taken)
     if kept is None:
@@ -48,7 +47,7 @@ def make_job(
     return job
 
 
-def _request(config: Mapping[str, Any], env: Any) -> Request:
+def _request(config: Mapping[str, Any], env: Any, stored: bool) -> Request:
     values = {key: value for key, value in config.items() if key != INHERITED}
     given, (env_name, options) = dict(values.pop("algo", {})), split_env(values.pop("env", {}))
     require(given.get("name"), "Name an algorithm, as in algo=qmix. See `jmarl list`.")
@@ -77,4 +76,6 @@ def _request(config: Mapping[str, Any], env: Any) -> Request:
     if not known_platform():
         split_cpu(run.seeds, run.devices_per_seed)  # too late once JAX has started
     platform = known_platform() or jax.default_backend()
-    return Request(algo, baseline.build, kind, given, env_name, options, env, run, others, platform)
+    return Request(
+        algo, baseline.build, kind, given, env_name, options, env, run, others, platform, stored
+    )

@@ -55,6 +55,12 @@ def warm_start(program: Program) -> WarmStart:
     chosen = [x if x in sound else sound[(x - job.run.seed) % len(sound)] for x in job.seeds]
     offered = [program.weights_in(stored, seeds.index(seed)) for seed in chosen]
     shapes = program.weight_shapes()
+    scaled = [any("_moments." in name for name in names) for names in (shapes, offered[0])]
+    require(
+        scaled[0] == scaled[1],
+        f"init={source.path} and this run differ in algo.normalise, so its weights would read "
+        "their inputs wrongly. Give both the same.",
+    )
     fit = [name for name, x in offered[0].items() if x.shape == shapes.get(name)]
     require(
         any(len(shapes[name]) > 1 and "extra." not in name for name in fit),

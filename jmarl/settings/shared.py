@@ -54,7 +54,7 @@ class NetworkSettings(StARformerSettings):
     activation: Activation = "relu"
     layer_norm: bool = False  # after every dense layer
     # auto: a CNN for grid observations, and entities for several tasks at once
-    encoder: Literal["auto", "dense", "cnn", "entity"] = "auto"
+    encoder: Literal["auto", "dense", "cnn", "strided_cnn", "entity"] = "auto"
     share_parameters: bool = True  # one network for all agents, or one each
     agent_id: bool = True  # tell a shared network which agent it is acting for
     # Of matrix products' inputs. auto: float32 on a CPU, tf32 on a GPU and bfloat16 on a TPU.
@@ -102,6 +102,8 @@ class OnlineSettings(LearnerSettings):
     foreign_keys: ClassVar[dict[str, str]] = dict.fromkeys(
         ("dataset", "unseen"), "it learns online, and bc from data"
     )
+    tuned_on: ClassVar[tuple[str, ...]] = ("mpe", "smax", "toy")  # others get `for_any_task`
+    untuned: ClassVar[dict[str, Any]] = {"td_lambda": 0.8}  # a subclass's go on top
     # What `profile=wide` puts on top of `presets`, keyed as they are. "" is for every task.
     wide: ClassVar[Presets] = {}
 
@@ -110,6 +112,18 @@ class OnlineSettings(LearnerSettings):
     reward_scale: Positive = 1.0  # for learning only; reported returns are unscaled
     shaping_decay: NonNegative = 0.5  # the share of the run over which `Outcome.shaping` fades
     bootstrap_timeouts: bool = True  # false treats a time limit as the end of the game
+    normalise: bool = False  # observations, states and rewards, by running statistics
+
+    @classmethod
+    def for_any_task(cls, episode_steps: int, grid_side: int) -> dict[str, Any]:
+        """Safe values for a task that the defaults were not tuned on. `presets` go on top."""
+        # A reward at an episode's end keeps 70% of its worth. Beyond 0.997, values learn poorly.
+        gamma = round(min(1 - 1 / (3 * episode_steps), 0.997), 4)
+        values: dict[str, Any] = {"normalise": True, "gamma": gamma}
+        for own in reversed(cls.__mro__):
+            values |= vars(own).get("untuned", {})
+        values = {name: value for name, value in values.items() if hasattr(cls, name)}
+        return values | ({"encoder": "strided_cnn"} if grid_side > 16 else {})
 
 
 @settings
@@ -126,6 +140,8 @@ class OffPolicySettings(OnlineSettings, TargetSettings):
 
 @settings
 class OnPolicySettings(OnlineSettings):
+    untuned: ClassVar[dict[str, Any]] = {"epochs": 4, "gae_lambda": 0.99}
+
     replay: str | None = None  # must stay unset: these algorithms learn from fresh steps only
     epochs: Size = 2  # passes over each rollout
     minibatches: Size = 4  # updates per pass
@@ -226,6 +242,8 @@ class ActionCriticSettings(TargetSettings, CriticSettings):
     """For an actor that learns through a critic of its actions."""
 
     critic_layers: Depth = 2  # per head, after the layer that joins state and actions
+    # Add a term that is linear in the actions. Its gradient compares discrete ones exactly.
+    critic_utilities: bool = False
     actor_lr: Positive = 3e-3  # `lr` is the critic's
     td_lambda: Fraction = 0.4  # 0: one-step targets
 
@@ -240,6 +258,11 @@ class ActorCriticSettings(OffPolicySettings, ActionCriticSettings):
     }
 
     wide: ClassVar[Presets] = {"": WIDE_REPLAY | {"default_steps": 6_000_000}}
+    # Without these, an actor settles on one action before its critic can tell them apart.
+    untuned: ClassVar[dict[str, Any]] = {
+        **{"critic_utilities": True, "layer_norm": True, "reward_scale": 3.0},
+        **{"saturation_penalty": 0.1, "entropy_share": 0.6},
+    }
 
     default_steps: Steps = 1_000_000
     gamma: Fraction = 0.85
