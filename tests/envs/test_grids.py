@@ -200,3 +200,19 @@ def test_each_kitchen_is_jaxmarls(layout):
             i for i, x in enumerate(plan) if x in letters
         }
     assert theirs["agent_idx"].tolist() == [plan.index("0"), plan.index("1")]
+
+
+def test_a_compact_observation_tells_apart_all_that_the_grid_does():
+    grid, compact = (
+        make_env("overcooked/coord_ring", compact=x, max_steps=90) for x in (False, True)
+    )
+
+    def step(states, action):
+        both = grid.observe_batch(states).obs, compact.observe_batch(states).obs
+        return grid.advance_batch(KEY, states, action)[0], both
+
+    actions = jnp.minimum(jax.random.randint(KEY, (90, 32, 2), 0, 7), kitchen.INTERACT)
+    whole, short = jax.jit(lambda: jax.lax.scan(step, grid.initial_batch(KEY, 32), actions)[1])()
+    np.testing.assert_array_equal(short, whole[..., compact.kept])
+    distinct = [len(np.unique(x.reshape(-1, x.shape[-1]), axis=0)) for x in (whole, short)]
+    assert distinct[0] == distinct[1] > 1000

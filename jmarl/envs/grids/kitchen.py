@@ -44,7 +44,9 @@ class KitchenState(NamedTuple):
 
 
 class Overcooked(DenseEnv):
-    def __init__(self, layout: str, /, max_steps: int = 400) -> None:
+    """With `compact`, an observation has only the features that can change: `kept` of the grid."""
+
+    def __init__(self, layout: str, /, max_steps: int = 400, compact: bool = False) -> None:
         require(max_steps >= 1, f"max_steps must be at least 1, not {max_steps}.")
         grid = np.array([list(row) for row in LAYOUTS[layout]])
         self.shape, self.plan = grid.shape, grid.ravel()
@@ -53,14 +55,19 @@ class Overcooked(DenseEnv):
         beside = np.unique(np.flatnonzero(self.floor)[:, None] + self.steps)
         self.counters = beside[self.plan[beside] == "#"]
         self.pots = np.flatnonzero(self.plan == "C")
+        varies, items = np.zeros((grid.size, len(WIDTHS)), bool), [21, 22, 23]
+        varies[np.ix_(self.floor, [*range(10), *items])] = True
+        varies[np.ix_(self.counters, items)] = varies[np.ix_(self.pots, [16, 18, 20, 21])] = True
+        varies[0, 25] = True  # urgency is the same in every cell
+        self.kept = np.flatnonzero(varies) if compact else None
         self.spec = EnvSpec(
             agents=("agent_0", "agent_1"),
-            obs_size=grid.size * len(WIDTHS),
+            obs_size=int(varies.sum()) if compact else varies.size,
             actions=Discrete((6, 6)),
             max_steps=max_steps,
             fixed_length=True,
             shared_reward=True,
-            grid_shape=(*grid.shape, len(WIDTHS)),  # type: ignore[arg-type]
+            grid_shape=None if compact else (*grid.shape, len(WIDTHS)),  # type: ignore[arg-type]
             obs_bounds=(0, FULL - 1),
             family="overcooked",
         )
@@ -161,7 +168,11 @@ class Overcooked(DenseEnv):
         )
         itself = here * (UNIT[0] + (UNIT[2] << states.facing) + carried)[:, None]
         partner = here * (UNIT[1] + (UNIT[6] << states.facing) + carried)[:, None]
-        obs = cells.unpacked(words + itself + partner[::-1], SHIFTS, 2**WIDTHS - 1)
+        words, shifts, masks = words + itself + partner[::-1], SHIFTS, 2**WIDTHS - 1
+        if self.kept is not None:
+            cell, channel = np.divmod(self.kept, len(WIDTHS))
+            words, shifts, masks = words[:, cell], shifts[channel, None], masks[channel, None]
+        obs = cells.unpacked(words, shifts, masks)
         return Observation(obs, jnp.ones((*obs.shape[:2], 6), bool), jnp.ones(obs.shape[:2], bool))
 
     def draw(self, axes: Any, state: KitchenState) -> None:
