@@ -281,6 +281,15 @@ class DDPGSettings(ActorCriticSettings, EpsilonSettings):
     saturation_penalty: NonNegative = 0.01  # on the actor's squared outputs
 
 
+GRID_WORLD = {
+    "num_envs": 64,
+    "epochs": 2,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "entropy_weight": 0.02,
+}
+
+
 @settings
 class PPOSettings(OnPolicySettings):
     presets: ClassVar[Presets] = {
@@ -293,11 +302,24 @@ class PPOSettings(OnPolicySettings):
             "lr": 5e-3,
             "entropy_weight": 0.02,
         },
+        "lbf": GRID_WORLD
+        | {"default_steps": 10_000_000, "rollout_steps": 25, "gamma": 0.9, "gae_lambda": 0.9},
+        # Without memory, a greedy player that sees no food walks in circles.
+        "lbf/near_sighted": {
+            "torso": "gru",
+            "previous_action": True,
+            "rollout_steps": 16,
+            "entropy_weight": 0.01,
+        },
+        "rware": GRID_WORLD | {"default_steps": 20_000_000, "entropy_weight": 0.01},
+        "overcooked": GRID_WORLD
+        | {"default_steps": 5_000_000, "encoder": "dense", "lr": 1e-3, "entropy_weight": 0.06},
     }
 
     wide: ClassVar[Presets] = {
         "": {"default_steps": 16_000_000, "num_envs": 512},
         "smax": {"default_steps": 10_000_000, "num_envs": 1024},
+        "rware": {"default_steps": 40_000_000},
     }
 
     default_steps: Steps = 4_000_000

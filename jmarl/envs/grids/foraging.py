@@ -65,7 +65,7 @@ class Foraging(DenseEnv):
             actions=Discrete((6,) * self.players),
             max_steps=max_steps,
             obs_bounds=(-1, max(self.side, 6)),
-            family="lbf",
+            family="lbf/near_sighted" if self.sight < self.side else "lbf",
         )
 
     def initial_batch(self, key: Array, num_envs: int) -> ForagingState:
