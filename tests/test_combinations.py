@@ -102,6 +102,6 @@ def test_every_pair_of_options_trains(combination):
 
 @pytest.mark.slow
 def test_grids_train_through_a_cnn():
-    settings = TINY | {"rollout_steps": 4, "minibatches": 2}
+    settings = TINY | {"rollout_steps": 4, "minibatches": 2, "encoder": "auto"}
     job = job_for("ippo", "jaxmarl/overcooked", settings, {"layout": "cramped_room"})
     assert assert_trains(job.trainer)["grid"]["Conv_1"]["kernel"].shape[:2] == (3, 3)

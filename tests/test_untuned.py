@@ -91,10 +91,10 @@ def test_a_stored_run_takes_no_setting_that_is_newer_than_it(tmp_path):
     env, folder = Rescaled(), RunFolder(tmp_path)
     folder.write_job(make_job({"algo": {"name": "maddpg"}, "env": env_config(env, None)}, env))
     config = yaml.safe_load(folder.config.read_text())
-    assert config["algo"].pop("normalise") and config["algo"].pop("critic_utilities")
+    assert all(map(config["algo"].pop, ("normalise", "critic_utilities", "shaping_decay")))
     folder.write_config(config)
     cfg = folder.read_job(env).settings
-    assert not cfg.normalise and not cfg.critic_utilities
+    assert not (cfg.normalise or cfg.critic_utilities or cfg.shaping_decay)
 
 
 def test_a_large_picture_is_scaled_and_strided():

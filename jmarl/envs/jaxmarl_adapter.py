@@ -77,20 +77,25 @@ class JaxMarlEnv(Env):
     ) -> tuple[AdapterState, Outcome]:
         env, family = self.inner, self.family
         with contextlib.redirect_stdout(io.StringIO()):  # discrete JaxNav prints as it is traced
-            obs, inner, reward, done, _ = env.step_env(key, state.inner, self._joint_action(action))
+            obs, inner, reward, done, info = env.step_env(
+                key, state.inner, self._joint_action(action)
+            )
         after = self._state(inner, obs, state.step + 1)
         terminated = won = jnp.bool(False)
         if family.terminated:
             terminated = family.terminated(env, state.inner, action, inner)
         if family.won:
             won = family.won(env, inner)
-        rewards = jnp.stack([jnp.asarray(reward[agent], jnp.float32) for agent in env.agents])
+        rewards, shaping = (
+            None if x is None else jnp.stack([jnp.asarray(x[a], jnp.float32) for a in env.agents])
+            for x in (reward, info.get("shaped_reward"))
+        )
         over = after.step >= self.spec.max_steps
         if family.limit:
             terminated |= done["__all__"] & (after.step < family.limit)
             over |= done["__all__"]
         truncated = over & ~terminated
-        return after, Outcome(rewards, terminated, truncated, won)
+        return after, Outcome(rewards, terminated, truncated, won, shaping=shaping)  # type: ignore[arg-type]
 
     def observe(self, state: AdapterState) -> Observation:
         env, family = self.inner, self.family

@@ -33,7 +33,9 @@ class Request:
 
     def tuned(self, family: str | None, base: dict[str, Any] | None = None) -> dict[str, Any]:
         """A stored run takes none: a setting that it lacks is newer than it."""
-        return {} if self.stored else tuned_values(self.settings, family, self.run.profile, base)
+        if self.stored:
+            return getattr(self.settings, "formerly", {})
+        return tuned_values(self.settings, family, self.run.profile, base)
 
     def settings_for(self, family: str | None, base: dict[str, Any] | None = None) -> Any:
         """What was given, over the values that are tuned for this family of tasks."""

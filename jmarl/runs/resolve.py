@@ -35,7 +35,9 @@ def make_job(
         job = program_class(request.settings).job_for(request)
         job.require_countable()
     tuned = request.tuned(job.family, job.base_values)
-    taken = {name: value for name, value in tuned.items() if name not in request.given}
+    taken = {
+        name: value for name, value in tuned.items() if name not in request.given and kept is None
+    }
     job = dataclasses.replace(job, code=code, tuned=taken)
     if kept is None:
         usual = vars(request.settings()) | tuned

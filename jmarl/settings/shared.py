@@ -104,6 +104,8 @@ class OnlineSettings(LearnerSettings):
     )
     tuned_on: ClassVar[tuple[str, ...]] = ("mpe", "smax", "toy")  # others get `for_any_task`
     untuned: ClassVar[dict[str, Any]] = {"td_lambda": 0.8}  # a subclass's go on top
+    # For a stored run that is older than a setting, where its default would change that run.
+    formerly: ClassVar[dict[str, Any]] = {"shaping_decay": 0.0}
     # What `profile=wide` puts on top of `presets`, keyed as they are. "" is for every task.
     wide: ClassVar[Presets] = {}
 
@@ -319,7 +321,6 @@ class PPOSettings(OnPolicySettings):
     wide: ClassVar[Presets] = {
         "": {"default_steps": 16_000_000, "num_envs": 512},
         "smax": {"default_steps": 10_000_000, "num_envs": 1024},
-        "rware": {"default_steps": 40_000_000},
     }
 
     default_steps: Steps = 4_000_000

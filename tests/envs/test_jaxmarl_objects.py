@@ -78,3 +78,13 @@ def test_an_environment_draws_its_state(name):
     env.draw(axes, jax.device_get(jax.jit(env.initial)(KEY)))
     canvas.draw()
     assert len(np.unique(np.asarray(canvas.buffer_rgba()).reshape(-1, 4), axis=0)) > 10
+
+
+def test_shaping_passes_through():
+    class Guided(Stop):
+        def step_env(self, *given):
+            return *super().step_env(*given)[:4], {"shaped_reward": {"a": 3, "b": 5}}
+
+    env = as_env(Guided())
+    outcome = env.advance(KEY, env.initial(KEY), jnp.zeros(2, int))[1]
+    assert (outcome.shaping.tolist(), outcome.reward.tolist()) == ([3, 5], [1, 1])
