@@ -104,7 +104,9 @@ def test_tuned_values_follow_the_family_and_no_name():
     def settings(name, env):
         return make_job({"algo": {"name": "qmix"}, "env": {"name": f"custom/{name}"}}, env).settings
 
-    assert settings("CompeteInStagReference", Tagged()) == qmix.Settings(precision="float32")
+    assert settings("CompeteInStagReference", Tagged()) == qmix.Settings(
+        precision="float32", normalise=True, gamma=0.9167, td_lambda=0.8
+    )
     for name in ("mpe/reference", "smax/3m"):
         assert settings("Mine", make_env(name)) == job_for("qmix", name).settings
     bridged = job_for("qmix", "pettingzoo/mpe2.simple_reference_v3")
