@@ -14,7 +14,7 @@ LIMIT = 5.0  # of a normalised feature
 class Moments(NamedTuple):
     """Of every row so far. All are [feature], behind any leading axes of stacked copies."""
 
-    count: Array
+    seen: Array  # rows
     mean: Array
     variance: Array
     low: Array
@@ -27,9 +27,9 @@ class Moments(NamedTuple):
     def updated(self, x: Array) -> "Moments":
         """With the rows of `x` [..., feature] too."""
         require_shape("..., feature", (..., self.mean.shape[-1]), x=x)
-        rows, started = x.reshape(-1, x.shape[-1]).astype(jnp.float32), self.count > 0
+        rows, started = x.reshape(-1, x.shape[-1]).astype(jnp.float32), self.seen > 0
         mean, low, high = rows.mean(0), rows.min(0), rows.max(0)
-        count = self.count + len(rows)
+        count = self.seen + len(rows)
         share, shift = len(rows) / count, mean - self.mean
         kept = (1 - share) * (self.variance + share * jnp.square(shift))
         return Moments(
