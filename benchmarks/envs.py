@@ -88,6 +88,7 @@ def jumanji_play(name: str, envs: int) -> Play:
     from jumanji.wrappers import AutoResetWrapper
 
     own: Any = make_env(name)
+    peer: Any
     if name.startswith("lbf/"):
         sizes = {"num_agents": own.players, "num_food": own.foods, "force_coop": own.coop}
         peer = LevelBasedForaging(Field(grid_size=own.side, fov=own.sight, **sizes), time_limit=50)

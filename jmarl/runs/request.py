@@ -32,7 +32,7 @@ class Request:
         return dataclasses.replace(self, run=run)
 
     def tuned(self, family: str | None, base: dict[str, Any] | None = None) -> dict[str, Any]:
-        """A stored run takes none: a setting that it lacks is newer than it."""
+        """A setting that a stored run lacks is newer than it, so keeps its former value."""
         if self.stored:
             return getattr(self.settings, "formerly", {})
         return tuned_values(self.settings, family, self.run.profile, base)

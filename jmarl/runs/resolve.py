@@ -34,18 +34,17 @@ def make_job(
         request.settings_for(None)  # so that a mistake in them is found before anything is read
         job = program_class(request.settings).job_for(request)
         job.require_countable()
+    if request.stored:
+        return dataclasses.replace(job, code=code)
     tuned = request.tuned(job.family, job.base_values)
-    taken = {
-        name: value for name, value in tuned.items() if name not in request.given and kept is None
-    }
+    taken = {name: value for name, value in tuned.items() if name not in request.given}
     job = dataclasses.replace(job, code=code, tuned=taken)
-    if kept is None:
-        usual = vars(request.settings()) | tuned
-        typed = (name for name in request.given if name not in config.get(INHERITED, ()))
-        changed = [name for name in typed if getattr(job.settings, name) != usual[name]]
-        texts = (x.text for x in code[job.algo].files.values()) if job.algo in code else ()
-        require_effect(job.settings, changed, job.facts, b"\n".join(texts))
-        job.require_intended()
+    usual = vars(request.settings()) | tuned
+    typed = (name for name in request.given if name not in config.get(INHERITED, ()))
+    changed = [name for name in typed if getattr(job.settings, name) != usual[name]]
+    texts = (x.text for x in code[job.algo].files.values()) if job.algo in code else ()
+    require_effect(job.settings, changed, job.facts, b"\n".join(texts))
+    job.require_intended()
     return job
 
 
